@@ -1,0 +1,107 @@
+"""What a running station tells those beside it, and the orders that it takes. Times are on the monotonic clock,
+which all processes of a box share."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+import numpy as np
+from pydantic import Field
+
+from appliance.records import Judgement, Result
+from appliance.settings import Settings
+
+State = Literal["starting", "ready", "fault", "alarm"]
+"""Only `ready` passes items. A `fault` clears with its cause; an `alarm` waits for an operator."""
+
+Verb = Literal[
+    "status",
+    "clear",
+    "rescan",
+    "acknowledge",
+    "reset",
+    "lot",
+    "job",
+    "reload",
+    "challenge",
+    "recommission",
+    "promote",
+    "rollback",
+]
+
+
+@dataclass(frozen=True, slots=True)
+class Live:
+    """A station at `beat`, when its inspection loop last turned. An old beat means a hung or lost station.
+
+    `step` is a kiosk's state, and `shown` the judgement on `item` that an operator is asked to look at. `counts` are
+    of product since the start, by verdict. `dropped` counts what each companion was too slow to take.
+    """
+
+    kind: str
+    name: str = ""
+    epoch: int = 0
+    beat: float = 0.0
+    state: State = "starting"
+    reason: str = ""
+    warnings: tuple[str, ...] = ()
+    buzzer: bool = False
+    job: int = 0
+    jobs: tuple[int, ...] = (0,)
+    lot: str = ""
+    model: str = ""
+    checksum: str = ""
+    deadline_ms: float = 0.0
+    counts: dict[str, int] = field(default_factory=dict)
+    step: str = ""
+    item: int = 0
+    shown: Judgement | None = None
+    drift: dict[str, Any] = field(default_factory=dict)
+    challenge: dict[str, Any] = field(default_factory=dict)
+    shadow: str = ""
+    dropped: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Seen:
+    """One item's result. A `sample` of a challenge is not product. A kiosk's never has `pixels`."""
+
+    epoch: int
+    result: Result
+    at: float
+    job: int = 0
+    lot: str = ""
+    model: str = ""
+    checksum: str = ""
+    sample: str = ""
+    simulated: bool = False
+    pixels: np.ndarray | None = None
+
+
+class Order(Settings):
+    """With `item`, a clear, rescan or acknowledge is refused unless that is still the item on show."""
+
+    verb: Verb
+    value: str = Field(default="", max_length=4096)
+    actor: str = Field(default="", max_length=128)
+    item: int | None = None
+    job: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    done: bool
+    text: str
+
+
+class Orders(Protocol):
+    def __call__(self, order: Order) -> Answer:
+        """Waits for the outcome, which for a reload takes seconds. Any thread may call it, and it never raises."""
+
+
+class Companion(Protocol):
+    """Work beside a station, in a process of its own. It starts what threads it needs when it is made."""
+
+    def take(self, news: Live | Seen) -> None:
+        """While this is slow, news is dropped."""
+
+    def close(self) -> None: ...
