@@ -2,7 +2,7 @@
 which all processes of a box share."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Literal, Protocol
 
 import numpy as np
 from pydantic import Field
@@ -30,11 +30,21 @@ Verb = Literal[
 
 
 @dataclass(frozen=True, slots=True)
+class Notice:
+    """A line under the state, for as long as it is sent. `topic` is drift, challenge, shadow, reload and the like."""
+
+    topic: str
+    text: str
+    warning: bool = True
+
+
+@dataclass(frozen=True, slots=True)
 class Live:
     """A station at `beat`, when its inspection loop last turned. An old beat means a hung or lost station.
 
     `step` is a kiosk's state, and `shown` the judgement on `item` that an operator is asked to look at. `counts` are
-    of product since the start, by verdict. `dropped` counts what each companion was too slow to take.
+    of product since the start, by verdict. `gauges` are keyed by metric name, such as `drift_brightness`. `dropped`
+    counts what each companion was too slow to take.
     """
 
     kind: str
@@ -43,7 +53,7 @@ class Live:
     beat: float = 0.0
     state: State = "starting"
     reason: str = ""
-    warnings: tuple[str, ...] = ()
+    notices: tuple[Notice, ...] = ()
     buzzer: bool = False
     job: int = 0
     jobs: tuple[int, ...] = (0,)
@@ -55,9 +65,7 @@ class Live:
     step: str = ""
     item: int = 0
     shown: Judgement | None = None
-    drift: dict[str, Any] = field(default_factory=dict)
-    challenge: dict[str, Any] = field(default_factory=dict)
-    shadow: str = ""
+    gauges: dict[str, float] = field(default_factory=dict)
     dropped: dict[str, int] = field(default_factory=dict)
 
 
