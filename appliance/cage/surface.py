@@ -111,14 +111,15 @@ class Surface:
         return Finding(
             best.label,
             best.score,
-            self._in_frame(view, best.box),
+            self.in_frame(view, best.box),
             tuple(sorted(patch.views)),
             height_mm=round(height, 2),
             angle_deg=round(math.degrees(patch.left + patch.right) / 2 % 360, 1) % 360,
             size_mm=round(max(arc, patch.high - patch.low), 2),
         )
 
-    def _in_frame(self, view: int, box: Box) -> Box:
+    def in_frame(self, view: int, box: Box) -> Box:
+        """Where a box of a view lies in the frame as the camera sent it."""
         rows, columns = self.views.shape[1:]
         across, down = np.array(box)[[0, 0, 2, 2]], np.array(box)[[1, 3, 1, 3]]
         x, y = project(self.part, view, (rows - MARGIN - down) * BINNING, (2 * across / columns - 1) * SPAN)

@@ -1,4 +1,4 @@
-"""A labelled folder of views, cut from rendered frames by the code that a station uses."""
+"""A labelled folder of rendered frames, or of the views that the station's own code cuts from them."""
 
 import math
 from collections.abc import Iterable
@@ -13,7 +13,8 @@ from appliance.datasets.folder import write_origin
 from appliance.datasets.voc import write_voc
 from appliance.detect.bundle import Origin
 from appliance.records import Box
-from appliance.sim.cartridges.parts import TRAIN_STREAM, VAL_STREAM, Cartridges, Mark
+from appliance.sim.cartridges.catalogue import STANDARD, Product
+from appliance.sim.cartridges.parts import TRAIN_STREAM, TRAY_STREAM, VAL_STREAM, Cartridges, Mark
 
 ORIGIN = Origin(
     sensor="cage",
@@ -27,21 +28,38 @@ _BATCH = 100
 _LEAST_COLUMNS = 1.5
 
 
-def write_dataset(out: Path, items: int, seed: int) -> None:
-    """Four views an item. Training parts carry many defects, to save rendering; validation parts one or none."""
+def write_dataset(
+    out: Path,
+    items: int,
+    seed: int,
+    product: Product = STANDARD,
+    defect_share: float | None = None,
+    whole_frames: bool = False,
+) -> None:
+    """Four views an item, or its frame. Training parts carry many defects, to save rendering; the rest one or none.
+
+    With a `defect_share`, all parts are as on a line, and all lie in `out` itself.
+    """
     write_origin(out, ORIGIN)
     for item in tqdm(range(items), "rendering", unit="part", mininterval=2):
         if item % _BATCH == 0:  # a supply has its own pools of texture and noise, which a network must not learn
             batch = seed + (item // _BATCH << 32)
             supplies = {
-                "train": Cartridges(batch, defect_share=0.9, drill=True, stream=TRAIN_STREAM),
-                "val": Cartridges(batch, defect_share=0.5, stream=VAL_STREAM),
+                "train": product.supply(batch, 0.9, drill=True, stream=TRAIN_STREAM),
+                "val": product.supply(batch, 0.5, stream=VAL_STREAM),
+                "": product.supply(batch, defect_share or 0, stream=TRAY_STREAM),
             }
-        split = "val" if item % VAL_EVERY == 1 else "train"
+        split = "" if defect_share is not None else "val" if item % VAL_EVERY == 1 else "train"
         part = supplies[split].part(item)
-        surface = Surface.of(supplies[split].render(part), Cartridges.views)
-        for view in range(VIEWS):
-            write_voc(out / split, f"{item:06}-{view}", surface.views[view], labels(surface, view, part.defects))
+        frame = supplies[split].render(part)
+        surface = Surface.of(frame, Cartridges.views)
+        seen = [labels(surface, view, part.defects) for view in range(VIEWS)]
+        if whole_frames:
+            boxes = [(label, surface.in_frame(view, box)) for view in range(VIEWS) for label, box in seen[view]]
+            write_voc(out / split, f"{item:06}", frame, boxes)
+        else:
+            for view in range(VIEWS):
+                write_voc(out / split, f"{item:06}-{view}", surface.views[view], seen[view])
 
 
 def labels(surface: Surface, view: int, defects: Iterable[Mark]) -> list[tuple[str, Box]]:

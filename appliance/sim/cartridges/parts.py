@@ -1,7 +1,10 @@
 """Parts, their ground truth, and their frames. Part n depends on (stream, seed, n) alone."""
 
+import cmath
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Literal
 
 import cv2
@@ -11,6 +14,7 @@ from scipy.ndimage import gaussian_filter1d
 from appliance.cage.settings import VIEWS, CageViews
 from appliance.sim.cartridges import shading
 from appliance.sim.cartridges.shading import MARGIN_MM, STEP_MM, TEXTURE_COLUMNS, TEXTURE_MM, F, Spot, View
+from appliance.sim.cartridges.wear import NEW, Wear
 
 Shape = tuple[tuple[float, float], ...]
 """(height, diameter) corners in mm, from the base."""
@@ -18,8 +22,10 @@ Misfit = Literal["wrong", "short", "upside-down"]
 MISFITS: tuple[Misfit, ...] = ("wrong", "short", "upside-down")
 
 CASE: Shape = ((0, 9.6), (1.1, 9.6), (1.3, 8.4), (2.1, 8.4), (3.1, 9.6), (30.5, 9.1), (33.3, 6.4), (39, 6.4))
-LINE_STREAM, TRAIN_STREAM, VAL_STREAM = 1, 2, 3
+LINE_STREAM, TRAIN_STREAM, VAL_STREAM, TRAY_STREAM = 1, 2, 3, 4
 SIZES_MM = (0.2, 3.0)
+TRAINED_KINDS = ("dent", "stain")
+LINE_LENGTHS_MM, LINE_WIDTHS_MM, CRACK_PIECE_MM = (1.0, 6.0), (0.06, 0.16), 0.5
 FAINT_SHARE, FAINT_SIGMAS, PLAIN_SIGMAS = 0.25, (2.0, 4.0), (4.0, 25.0)
 MAX_OFFSET_MM, MAX_TILT_DEG = 1.2, 1.5
 NOISE_POOL, TEXTURE_ROWS = 1 << 17, 4096
@@ -44,6 +50,8 @@ class Mark:
     """A bent, lopsided ellipse on the surface. `size_mm` is its length; a stain's is taken at half contrast.
 
     `contrast` is the peak change of grey level in the view that faces it best, in sigmas of one pixel's noise.
+    A dent and a scratch turn the normal, and the rest change the reflectance. A crack is a chain of such ellipses,
+    between the `joints`, each in mm around + 1j * along from the centre.
     """
 
     label: str
@@ -56,11 +64,23 @@ class Mark:
     bend: float = 0.0
     skew: float = 0.0
     soft: float = 0.25
+    joints: tuple[complex, ...] = ()
+
+    def pieces(self, shape: Shape) -> Iterator["Mark"]:
+        """The plain ellipses that it is drawn as."""
+        if not self.joints:
+            yield self
+        for start, end in pairwise(self.joints):
+            middle, size = (start + end) / 2, 1.5 * abs(end - start)
+            height = self.height_mm + middle.imag
+            angle = self.angle_deg + math.degrees(2 * middle.real / np.interp(height, *np.array(shape).T))
+            aspect = self.aspect * self.size_mm / size
+            yield Mark(self.label, height, angle, size, self.contrast, aspect, cmath.phase(end - start), soft=self.soft)
 
     def spot(self) -> Spot:
         place = (self.height_mm, math.radians(self.angle_deg), self.size_mm / 2, self.aspect * self.size_mm / 2)
         form = (math.cos(self.turn), math.sin(self.turn), self.bend, self.skew, self.soft)
-        return Spot(*np.array((*place, *form, self.contrast, self.label == "dent"), F))
+        return Spot(*np.array((*place, *form, self.contrast, self.label in ("dent", "scratch")), F))
 
     def rim(self) -> tuple[np.ndarray, np.ndarray]:
         """Points of its edge, in mm around and along the part from its centre."""
@@ -68,6 +88,8 @@ class Mark:
         p = np.cos(around)
         q = (np.sin(around) / (1 + self.skew * p) + self.bend * (p * p - 0.4)) * self.aspect
         edge = (p + 1j * q) * np.exp(1j * self.turn) * self.size_mm / 2
+        if self.joints:
+            edge = np.add.outer(self.joints, np.exp(1j * around) * self.aspect * self.size_mm).ravel()
         return edge.real, edge.imag
 
 
@@ -107,12 +129,13 @@ class Cartridges:
         *,
         shape: Shape = CASE,
         finishes: tuple[Finish, ...] = (BRASS, COPPER),
+        kinds: tuple[str, ...] = TRAINED_KINDS,
         drill: bool = False,
         stream: int = LINE_STREAM,
     ) -> None:
         self._key = (stream, seed % 2**64)
         self._defect_share, self._misfit_share, self._drill = defect_share, misfit_share, drill
-        self._shape, self._finishes = shape, finishes
+        self._shape, self._finishes, self._kinds = shape, finishes, kinds
         random = self._random(0, 0)
         self._noise = random.standard_normal(NOISE_POOL + self.views.width, F)
         self._textures = [_texture(random, *layer) for layer in TEXTURES]
@@ -131,7 +154,7 @@ class Cartridges:
             number=number,
             shape=shape,
             finish=replace(finish, reflectance=finish.reflectance * random.uniform(0.95, 1.05)),
-            defects=tuple(_defect(random, length, self._drill) for _ in range(count)),
+            defects=tuple(_defect(random, length, self._drill, self._kinds) for _ in range(count)),
             blemishes=tuple(_blemish(random, length) for _ in range(1 + random.poisson(20 if self._drill else 4))),
             misfit=misfit,
             offset_mm=_in_disc(random, MAX_OFFSET_MM),
@@ -140,16 +163,18 @@ class Cartridges:
             lamp=float(1 + drift + random.normal(0, 0.01)),
         )
 
-    def render(self, part: Part | None, out: np.ndarray | None = None, *, noisy: bool = True) -> np.ndarray:
+    def render(
+        self, part: Part | None, out: np.ndarray | None = None, *, noisy: bool = True, wear: Wear = NEW
+    ) -> np.ndarray:
         """The frame of `part`, or of the empty cage."""
         if part is None:
-            return self.render(replace(self.part(0), lift_mm=1000), out, noisy=noisy)
+            return self.render(replace(self.part(0), lift_mm=1000), out, noisy=noisy, wear=wear)
         cage, random = self.views, self._random(2, part.number)
         frame = np.empty((cage.height, cage.width), np.uint8) if out is None else out
         if frame.shape != (cage.height, cage.width) or frame.dtype != np.uint8:
             raise ValueError(f"out must be uint8 [{cage.height}, {cage.width}]")
         profile, views = _profile(part, random), _views(part, cage, random)
-        marks = (*part.defects, *part.blemishes)
+        marks = [piece for mark in (*part.defects, *part.blemishes) for piece in mark.pieces(part.shape)]
         spots = np.array([mark.spot() for mark in marks], F).reshape(-1, len(Spot._fields))
         facing = (views[round(mark.angle_deg / 90) % VIEWS] for mark in marks)
         strengths = [shading.strength_of(Spot(*spot), view, profile) for spot, view in zip(spots, facing, strict=True)]
@@ -158,10 +183,16 @@ class Cartridges:
         texels = sum(others, first)
         surface = (F(part.shape[-1][0]), profile, texels, spots, np.array(strengths, F))
         noise = self._noise if noisy else np.zeros_like(self._noise)
+        painted, draws = noise if wear == NEW else np.zeros_like(noise), []
         for strip, view in zip(cage.layout, views, strict=True):
             band = (strip.start, strip.end - strip.start, F(-cage.mm_per_px if strip.mirrored else cage.mm_per_px))
             starts = random.integers(NOISE_POOL, size=cage.height)
-            shading.paint(*shading.buffers(band[1]), frame, *band, view, *surface, noise, starts)
+            shading.paint(*shading.buffers(band[1]), frame, *band, view, *surface, painted, starts)
+            draws.append(starts)
+        if wear != NEW:
+            light = wear.light(frame)
+            for strip, starts in zip(cage.layout, draws, strict=True):
+                shading.expose(light, frame, strip.start, strip.end, noise, starts)
         return frame
 
     def _random(self, purpose: int, number: int) -> np.random.Generator:
@@ -185,11 +216,26 @@ def _mark(random: np.random.Generator, length: float, label: str, size: float, c
     return replace(Mark(label, height, angle, size, contrast, aspect, turn, bend, skew, soft), **form)  # type: ignore[arg-type]
 
 
-def _defect(random: np.random.Generator, length: float, drill: bool) -> Mark:
+def _defect(random: np.random.Generator, length: float, drill: bool, kinds: tuple[str, ...]) -> Mark:
     faint, dent, light = random.random(3) < ((0.55, 0.6, 0.3) if drill else (FAINT_SHARE, 0.5, 0.2))
     contrast = random.uniform(*FAINT_SIGMAS) if faint else _log_uniform(random, *PLAIN_SIGMAS)
     size = min(_log_uniform(random, *SIZES_MM) for _ in range(2 if drill else 1))
-    return _mark(random, length, "dent" if dent else "stain", size, contrast if dent or light else -contrast)
+    kind = ("dent" if dent else "stain") if kinds == TRAINED_KINDS else kinds[random.integers(len(kinds))]
+    if kind not in TRAINED_KINDS:
+        return _line(random, length, kind)
+    return _mark(random, length, kind, size, contrast if kind == "dent" or light else -contrast)
+
+
+def _line(random: np.random.Generator, length: float, kind: str) -> Mark:
+    """A scratch is a slightly bent groove that runs any way. A crack is dark and jagged, and runs mostly lengthwise."""
+    size, width, contrast = (_log_uniform(random, *ends) for ends in (LINE_LENGTHS_MM, LINE_WIDTHS_MM, PLAIN_SIGMAS))
+    if kind == "scratch":
+        return _mark(random, length, kind, size, contrast, aspect=width / size, bend=random.uniform(-2, 2))
+    count = math.ceil(size / CRACK_PIECE_MM)
+    headings = math.pi / 2 + random.normal(0, 0.4) + random.uniform(-0.7, 0.7, count)
+    joints = np.cumsum([0, *np.exp(1j * headings) * size / count])
+    crack = _mark(random, length, kind, size, -contrast, aspect=width / size)
+    return replace(crack, joints=tuple((joints - joints.mean()).tolist()))
 
 
 def _blemish(random: np.random.Generator, length: float) -> Mark:

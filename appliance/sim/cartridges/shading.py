@@ -226,6 +226,13 @@ def _expose(level: np.ndarray, draws: np.ndarray, pixels: np.ndarray) -> None:
         pixels[i] = np.int32(min(max(level[i] + noise_sigma(level[i]) * draws[i] + F(0.5), F(0)), F(255)))
 
 
+@kernel
+def expose(light: np.ndarray, frame: np.ndarray, start: int, end: int, noise: np.ndarray, starts: np.ndarray) -> None:
+    """The sensor alone, over one view's columns, with the noise that `paint` would have given them."""
+    for line in range(len(frame)):
+        _expose(light[line, start:end], noise[starts[line] :], frame[line, start:])
+
+
 @row_pass
 def _fill(level: np.ndarray, value: Real) -> None:
     for i in range(len(level)):

@@ -1,5 +1,6 @@
 """What the simulated camera sees: rendered cartridges, or the pictures of a labelled folder."""
 
+from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Protocol
@@ -7,8 +8,10 @@ from typing import Protocol
 import numpy as np
 
 from appliance.detect.bundle import Bundle
+from appliance.errors import InputError
 from appliance.pictures import read_image
-from appliance.sim.cartridges.parts import Cartridges
+from appliance.sim.cartridges import wear
+from appliance.sim.cartridges.catalogue import STANDARD, Product
 from appliance.sim.samples import deal
 
 AHEAD_BYTES = 300 << 20
@@ -20,16 +23,24 @@ class Scene(Protocol):
 
     def picture(self, number: int) -> np.ndarray: ...
 
+    def age(self, faults: Mapping[int, str], items: int) -> None:
+        """Take on those of a run's faults that wear the lamp or the lens. Call it before the first picture."""
+
 
 class RenderedScene:
-    def __init__(self, seed: int, defect_share: float, misfit_share: float) -> None:
-        self._cartridges = Cartridges(seed, defect_share, misfit_share)
+    def __init__(self, seed: int, defect_share: float, misfit_share: float, product: Product = STANDARD) -> None:
+        self._cartridges = product.supply(seed, defect_share, misfit_share)
+        self.age({}, 0)
+
+    def age(self, faults: Mapping[int, str], items: int) -> None:
+        self._faults, self._items = faults, items
 
     def defective(self, number: int) -> bool:
         return self._cartridges.part(number).defective
 
     def picture(self, number: int) -> np.ndarray:
-        return self._cartridges.render(self._cartridges.part(number))
+        worn = wear.Wear.at(number, self._faults, self._items)
+        return self._cartridges.render(self._cartridges.part(number), wear=worn)
 
 
 class FolderScene:
@@ -37,6 +48,10 @@ class FolderScene:
 
     def __init__(self, folder: Path, bundle: Bundle, items: int, seed: int) -> None:
         self._deck = deal(folder, bundle.manifest, items, seed)
+
+    def age(self, faults: Mapping[int, str], items: int) -> None:
+        if worn := sorted(set(faults.values()) & set(wear.FAULTS)):
+            raise InputError(f"--faults {worn[0]} changes the light, so it needs rendered parts. Leave out --frames.")
 
     def defective(self, number: int) -> bool:
         return self._deck[number % len(self._deck)][1]
