@@ -85,6 +85,14 @@ class Seen:
     pixels: np.ndarray | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class Report:
+    """What a companion adds to the station's status."""
+
+    notices: tuple[Notice, ...] = ()
+    gauges: dict[str, float] = field(default_factory=dict)
+
+
 class Order(Settings):
     """With `item`, a clear, rescan or acknowledge is refused unless that is still the item on show."""
 
@@ -107,7 +115,10 @@ class Orders(Protocol):
 
 
 class Companion(Protocol):
-    """Work beside a station, in a process of its own. It starts what threads it needs when it is made."""
+    """Work beside a station, in a process of its own. It starts what threads it needs when it is made.
+
+    It may also have `report() -> Report`, which is asked after each status.
+    """
 
     def take(self, news: Live | Seen) -> None:
         """While this is slow, news is dropped."""

@@ -9,7 +9,7 @@ from pathlib import Path
 from appliance.config.common import CommonSettings
 from appliance.config.station import load_head, load_station
 
-_POOLS = ("NUMBA_NUM_THREADS", "OPENCV_FOR_THREADS_NUM", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS")
+POOLS = ("NUMBA_NUM_THREADS", "OPENCV_FOR_THREADS_NUM", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS")
 _PR_SET_DUMPABLE = 4
 
 
@@ -21,7 +21,7 @@ def load_for_service(path: Path) -> CommonSettings:
 
 def budget_threads(threads: int) -> None:
     """One thread computes, calling each library in turn. So each may use the whole budget, and none may spin idle."""
-    os.environ.update(dict.fromkeys(_POOLS, str(threads)), OPENBLAS_THREAD_TIMEOUT="4")
+    os.environ.update(dict.fromkeys(POOLS, str(threads)), OPENBLAS_THREAD_TIMEOUT="4")
     sys.setswitchinterval(0.001)
 
 
