@@ -1,0 +1,34 @@
+"""How far a station may drift from its state at commissioning."""
+
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from appliance.settings import Settings
+
+
+class Limit(Settings):
+    """Shares of the value at commissioning. A rise counts as much as the fall that would undo it."""
+
+    warn: float = Field(gt=0, lt=1)
+    fault: float | None = Field(gt=0, lt=1)
+
+    @model_validator(mode="after")
+    def _warns_first(self) -> Self:
+        if self.fault is not None and self.fault >= self.warn:
+            raise ValueError("the warning must come first. Set 'fault' below 'warn', or to null.")
+        return self
+
+
+class DriftSettings(Settings):
+    enabled: bool = True
+    brightness: Limit = Limit(warn=0.77, fault=0.6)
+    focus: Limit = Limit(warn=0.93, fault=0.8)
+    position: float = Field(default=0.03, gt=0, le=1)
+    score: float = Field(default=0.1, gt=0, le=1)
+
+
+DRIFT_TEXT = """\
+# drift:                # on by default. `linesift order FILE recommission` takes new values to compare with
+#   enabled: true
+"""
