@@ -1,0 +1,29 @@
+"""The pages. Each is the same empty shell, which its script fills, so no word of a user's is ever put into HTML."""
+
+from pathlib import Path
+
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, Response
+from starlette.routing import BaseRoute, Mount, Route
+from starlette.staticfiles import StaticFiles
+
+STATIC = Path(__file__).with_name("static")
+_RECORDS = {"/journal": "journal", "/audit": "audit"}
+BY_KIND = {
+    "line": {"/": "line", "/review": "review", **_RECORDS},
+    "baggage": {"/": "baggage", "/review": "review", **_RECORDS},
+    "kiosk": {"/": "operator", "/operator": "operator", "/person": "person", **_RECORDS},
+}
+SCREENS = frozenset(path for screens in BY_KIND.values() for path in screens)
+_SHELL = Path(__file__).with_name("shell.html").read_text(encoding="utf-8")
+
+
+def page(screen: str, status: int = 200) -> Response:
+    return HTMLResponse(_SHELL.replace("{screen}", screen), status)
+
+
+def page_routes(kind: str) -> list[BaseRoute]:
+    async def show(request: Request) -> Response:
+        return page(BY_KIND[kind][request.scope["path"]])
+
+    return [*(Route(path, show) for path in BY_KIND[kind]), Mount("/static", StaticFiles(directory=STATIC))]

@@ -1,0 +1,109 @@
+"""The companion that serves a station's pages. Whatever befalls it, the station goes on."""
+
+import errno
+import logging
+import socket
+import threading
+import time
+from contextlib import suppress
+
+import uvicorn
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+
+from appliance.decide.live import Live, Orders, Seen
+from appliance.errors import InputError
+from appliance.journal.settings import JournalSettings
+from appliance.web.api import live_routes
+from appliance.web.connections import BoundedProtocol
+from appliance.web.guard import Guard, refusal
+from appliance.web.metrics import Metrics
+from appliance.web.pages import page_routes
+from appliance.web.settings import USUAL_PORT, WebSettings
+from appliance.web.tokens import address_path, provide_tokens, token_path, write_private
+from appliance.web.watch import Watch
+
+log = logging.getLogger(__name__)
+
+MAX_BODY = 64 * 1024
+MAX_HEAD = 16 * 1024
+
+
+class Server:
+    def __init__(self, settings: WebSettings, kind: str, name: str, journal: JournalSettings, orders: Orders):
+        tokens = provide_tokens(token_path(settings, journal.path))
+        self._watch = Watch(kind, name)
+        self._metrics = Metrics(self._watch, journal.path)
+        app = Starlette(
+            routes=[*live_routes(self._watch, self._metrics, orders, tokens), *page_routes(kind)],
+            exception_handlers=dict.fromkeys((HTTPException, InputError, ClientDisconnect), _refuse),
+            max_body_size=MAX_BODY,
+        )
+        app.router.redirect_slashes = False
+        config = uvicorn.Config(
+            Guard(app, settings, tokens),
+            http=BoundedProtocol,
+            ws="none",
+            loop="asyncio",
+            lifespan="off",
+            log_config=None,
+            log_level="error",  # Its warnings are about clients' mistakes, so any client could fill the log.
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            h11_max_incomplete_event_size=MAX_HEAD,
+            timeout_graceful_shutdown=1,
+        )
+        self._uvicorn, listener = uvicorn.Server(config), _listen(settings)
+        self.address, self._address_file = _address(settings, listener.getsockname()[1]), address_path(journal.path)
+        write_private(self._address_file, self.address + "\n")
+        self._thread = threading.Thread(target=self._uvicorn.run, args=([listener],), name="web", daemon=True)
+        self._thread.start()
+        log.info("the status page is at %s", self.address)
+
+    def take(self, news: Live | Seen) -> None:
+        if isinstance(news, Live):
+            self._watch.hear(news)
+        elif not news.sample:
+            self._watch.see(news, time.monotonic())
+            self._metrics.see(news)
+
+    def close(self) -> None:
+        self._uvicorn.should_exit = True
+        self._address_file.unlink(missing_ok=True)
+        self._thread.join(3)
+
+
+def _refuse(request: Request, error: Exception) -> Response:
+    return refusal(error.status_code, error.detail) if isinstance(error, HTTPException) else refusal(400, str(error))
+
+
+def _listen(settings: WebSettings) -> socket.socket:
+    host, family = str(settings.listen), socket.AF_INET6 if settings.listen.version == 6 else socket.AF_INET
+    try:
+        if settings.port is None:
+            with suppress(OSError):
+                return _bound(host, USUAL_PORT, family)
+        return _bound(host, settings.port or 0, family)
+    except OSError as error:
+        cure = "Set web.listen to one of this box's addresses." if error.errno == errno.EADDRNOTAVAIL else ""
+        raise InputError(
+            f"the status page cannot listen on {host} port {settings.port}: {error.strerror}. "
+            f"{cure or 'Choose another web.port.'}"
+        ) from None
+
+
+def _bound(host: str, port: int, family: socket.AddressFamily) -> socket.socket:
+    """Connections inherit the option. Without it, each answer's body waits 40 ms behind its head."""
+    listener = socket.create_server((host, port), family=family)
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _address(settings: WebSettings, port: int) -> str:
+    """One that works from this box."""
+    if settings.listen.version == 6:
+        return f"http://[{'::1' if settings.listen.is_unspecified else settings.listen}]:{port}"
+    return f"http://{'127.0.0.1' if settings.listen.is_unspecified else settings.listen}:{port}"

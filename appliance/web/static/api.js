@@ -1,0 +1,85 @@
+// Talks to the station. The operator's token stays in this browser, and travels only in a header.
+
+import { el } from "./dom.js";
+
+async function call(path, options) {
+  const response = await fetch(path, options).catch(() => {
+    throw new Error("The station does not answer.");
+  });
+  const answer = await response.json().catch(() => ({ error: response.statusText }));
+  if (!response.ok) throw Object.assign(new Error(answer.error), { status: response.status });
+  return answer;
+}
+
+export const get = (path, signal) => call(path, { signal });
+
+const send = (path, token, body) =>
+  call(path, {
+    method: "POST",
+    headers: { Authorization: `Bearer ${token}`, "Content-Type": "application/json" },
+    body: JSON.stringify(body),
+  });
+
+export const unlocked = () => localStorage.getItem("token") !== null;
+
+export function lock() {
+  localStorage.removeItem("token");
+  localStorage.removeItem("operator");
+}
+
+// Gives whether the token is the operator's, and throws if it is nobody's.
+export async function signIn(token) {
+  const { operator } = await send("/api/session", token.replace(/[^!-~]/g, ""), {});
+  if (operator) localStorage.setItem("token", token.replace(/[^!-~]/g, ""));
+  return operator;
+}
+
+// A launcher hands the token over in the fragment, which is never sent to a server.
+export async function signInFromAddress() {
+  const token = new URLSearchParams(location.hash.slice(1)).get("token");
+  if (!token) return false;
+  history.replaceState(null, "", location.pathname + location.search);
+  return signIn(token).then(() => true, () => false);
+}
+
+// Resolves to whether a good token was given.
+export function askForToken(toAct) {
+  const token = el("input", { type: "password", name: "token", required: true, autocomplete: "off" });
+  const name = el("input", { name: "operator", maxlength: 64 });
+  const problem = el("p", { class: "problem", role: "alert" });
+  const submit = async (event) => {
+    event.preventDefault();
+    const operator = await signIn(token.value).catch(() => null);
+    if (operator === null || (toAct && !operator)) {
+      problem.textContent = operator === null ? "That token was not accepted." : "That token can only look.";
+      return;
+    }
+    localStorage.setItem("operator", name.value.trim());
+    dialog.close("signed in");
+  };
+  const dialog = el("dialog", {}, el("form", { onsubmit: submit },
+    el("h2", {}, toAct ? "Operator's token" : "Sign in"),
+    el("p", {}, "On the box, ", el("code", {}, "linesift page STATION.yaml"), " prints it."),
+    el("label", {}, "Token", token),
+    el("label", {}, "Your name, for the audit trail (optional)", name),
+    problem,
+    el("div", { class: "buttons" },
+      toAct && el("button", { type: "button", onclick: () => dialog.close() }, "Cancel"),
+      el("button", { class: "primary" }, "Continue"))));
+  document.body.append(dialog);
+  dialog.showModal();
+  return new Promise((resolve) => dialog.addEventListener("close", () => {
+    dialog.remove();
+    resolve(dialog.returnValue === "signed in");
+  }));
+}
+
+export async function post(path, body) {
+  if (!unlocked() && !(await askForToken(true))) throw new Error("Nothing was done: it needs the operator's token.");
+  try {
+    return await send(path, localStorage.getItem("token"), { ...body, operator: localStorage.getItem("operator") ?? "" });
+  } catch (error) {
+    if (error.status === 401) lock();
+    throw error;
+  }
+}

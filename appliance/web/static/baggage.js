@@ -1,0 +1,24 @@
+// The baggage lane's page. While an alarm stands, it shows the bag that raised it, whatever has come since.
+
+import { card } from "./dom.js";
+import { exhibits } from "./exhibits.js";
+import { button, frame, order } from "./frame.js";
+import { tiles } from "./tiles.js";
+
+const figures = tiles("bags", "Cleared"), bags = exhibits("No bag to show");
+let item = null;
+const acknowledge = button("acknowledge", "Acknowledge", () => order("acknowledge", { item }), true);
+
+frame({
+  kind: "baggage",
+  everyMs: 250,
+  buttons: [acknowledge],
+  content: [card("exhibits", "Bag", bags.nodes), figures.cards],
+  show(status) {
+    item = status.item;
+    acknowledge.disabled = status.state !== "alarm";
+    const held = [...status.rejects, ...status.faults].sort((a, b) => b.item - a.item);
+    bags.show(status.state === "alarm" ? held.find((bag) => bag.item === item) : status.latest, held.slice(0, 6));
+    figures.show(status);
+  },
+});

@@ -1,0 +1,37 @@
+// The line's page.
+
+import { classBars, defectMap } from "./charts.js";
+import { card, clock, draw, el } from "./dom.js";
+import { exhibits } from "./exhibits.js";
+import { button, frame, order } from "./frame.js";
+import { tiles } from "./tiles.js";
+
+const figures = tiles("parts", "Yield"), rejects = exhibits("No rejects yet");
+const classes = el("div", { id: "classes" }), map = el("div", { id: "map" }), fault = el("p", { id: "fault", class: "note" });
+const acknowledge = button("acknowledge", "Acknowledge", () => order("acknowledge"));
+const reset = button("reset", "Lane is clear: reset", () => order("reset"), true);
+const lot = button("lot", "New lot", () => {
+  const value = prompt("The lot's name, which is stamped on every part from now on:");
+  if (value !== null) order("lot", { value });
+});
+
+frame({
+  kind: "line",
+  buttons: [acknowledge, reset, lot],
+  content: [
+    figures.cards,
+    card("exhibits", "Last rejects", rejects.nodes),
+    card("classes", "Rejects by class", classes, fault),
+    card("places", "Where defects lie", map),
+  ],
+  show(status) {
+    acknowledge.hidden = !status.buzzer;
+    reset.hidden = !["alarm", "fault"].includes(status.state);
+    acknowledge.disabled = reset.disabled = lot.disabled = false;
+    figures.show(status);
+    rejects.show(status.rejects.find((shown) => shown.picture) ?? status.rejects[0], status.rejects);
+    draw(classes, status.classes, classBars);
+    draw(map, status.map, defectMap);
+    draw(fault, status.faults[0], (last) => last && [el("b", {}, `Last fault, ${clock(last.at)}: `), last.reason]);
+  },
+});

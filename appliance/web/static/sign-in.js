@@ -1,0 +1,9 @@
+// Shown in place of a page that needs a token.
+
+import { askForToken, lock, signIn, signInFromAddress, unlocked } from "./api.js";
+
+const remembered = () => unlocked() && signIn(localStorage.getItem("token")).catch(lock);
+
+let signedIn = (await signInFromAddress()) || (await remembered());
+while (!signedIn) signedIn = await askForToken(false);
+location.replace(location.pathname + location.search);

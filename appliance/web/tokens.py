@@ -1,0 +1,80 @@
+"""The two secrets of a station's pages, and the files beside the journal that lead to them.
+
+- The operator's token is made on first use and lives in one file, which other users cannot read. It is in no setting,
+  so it cannot reach the journal.
+- The viewer's token is derived from it, and changes nothing. It is what a scraper and a browser's cookie hold.
+"""
+
+import hmac
+import os
+import re
+import secrets
+import stat
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from appliance.errors import InputError
+from appliance.web.settings import WebSettings
+
+_SHAPE = re.compile(r"[A-Za-z0-9._~+/=-]{20,256}")
+
+
+@dataclass(frozen=True, slots=True)
+class Tokens:
+    operator: str = field(repr=False)
+
+    @property
+    def viewer(self) -> str:
+        return hmac.new(self.operator.encode(), b"linesift viewer", "sha256").hexdigest()
+
+    def may_act(self, given: str) -> bool:
+        return hmac.compare_digest(given.encode(), self.operator.encode())
+
+    def may_look(self, given: str) -> bool:
+        return self.may_act(given) or hmac.compare_digest(given.encode(), self.viewer.encode())
+
+
+def token_path(settings: WebSettings, journal: Path) -> Path:
+    return settings.token_file or journal.with_name(journal.name + "-token")
+
+
+def address_path(journal: Path) -> Path:
+    """Holds the pages' address while they are served."""
+    return journal.with_name(journal.name + "-web")
+
+
+def provide_tokens(path: Path) -> Tokens:
+    if not os.path.exists(path):
+        write_private(path, secrets.token_urlsafe(32) + "\n")
+    return read_tokens(path)
+
+
+def read_tokens(path: Path) -> Tokens:
+    try:
+        mode = path.stat().st_mode
+        if not stat.S_ISREG(mode):
+            raise InputError(f"{path}: is not a file. Correct web.token_file.")
+        if mode & stat.S_IRWXO:
+            raise InputError(f"{path}: every user can reach this token. Run 'chmod 600' on it, or delete it.")
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            token = file.read(1024).strip()
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. It is made by the running station, for its user.") from None
+    if not _SHAPE.fullmatch(token):
+        raise InputError(
+            f"{path}:1: is no token. Write 20 to 256 ASCII letters and digits as UTF-8, or delete it to have one made."
+        )
+    return Tokens(token)
+
+
+def write_private(path: Path, text: str) -> None:
+    """The file appears whole, and is never readable by others, even for a moment."""
+    try:
+        with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=path.parent, prefix=".new-", delete=False) as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(file.name, path)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Choose a folder that you may write.") from None

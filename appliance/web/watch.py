@@ -1,0 +1,66 @@
+"""What the pages know of their station. Any thread may call it; time is an argument.
+
+- A state is only as good as the loop's last beat. With an old one the state is `lost`, though this process answers.
+- All viewers share one serialised status, so ten cost what one does. A change of state is never held back by it.
+"""
+
+import threading
+from dataclasses import fields, replace
+from typing import Any
+
+from pydantic_core import to_json
+
+from appliance.decide.live import Live, Seen
+from appliance.web.gallery import Gallery, exhibit
+from appliance.web.tally import Tally
+
+LOST_S = 1.5
+SHARED_S = 0.4
+SILENT = "the inspection loop has stopped answering. Nothing is being inspected."
+
+
+class Watch:
+    def __init__(self, kind: str, name: str):
+        self.kind, self._live = kind, Live(kind, name)
+        self._tally, self._gallery = Tally(), Gallery()
+        self._lock = threading.Lock()
+        self._shared, self._until = b"", 0.0
+
+    def hear(self, live: Live) -> None:
+        with self._lock:
+            before, self._live = self._live, live
+            if replace(before, beat=live.beat, counts=live.counts, gauges=live.gauges, dropped=live.dropped) != live:
+                self._until = 0.0
+
+    def see(self, seen: Seen, now: float) -> None:
+        shown = exhibit(seen, pictured=self.kind != "kiosk")
+        with self._lock:
+            self._tally.frame_size = shown.facts["size"] or self._tally.frame_size
+            self._tally.add(seen, now)
+            self._gallery.add(shown)
+            if self.kind != "line":
+                self._until = 0.0
+
+    def status(self, now: float) -> dict[str, Any]:
+        with self._lock:
+            return self._status(now)
+
+    def shared(self, now: float) -> bytes:
+        """The status as JSON. It is not reused past the moment at which its beat would be too old."""
+        with self._lock:
+            if now >= self._until:
+                self._shared = to_json(self._status(now), inf_nan_mode="null", fallback=str)
+                self._until = min(now + SHARED_S, self._live.beat + LOST_S)
+            return self._shared
+
+    def jpeg(self, epoch: int, item: int) -> bytes | None:
+        with self._lock:
+            return self._gallery.jpeg(epoch, item)
+
+    def _status(self, now: float) -> dict[str, Any]:
+        status = {field.name: getattr(self._live, field.name) for field in fields(Live)}
+        beat = status.pop("beat")
+        status["beat_age_s"] = round(max(now - beat, 0), 3) if beat else None
+        if now - beat >= LOST_S and status["state"] != "starting":
+            status |= {"state": "lost", "reason": SILENT, "step": ""}
+        return status | self._tally.figures(now) | self._gallery.facts()
