@@ -28,7 +28,8 @@ def check_size(pixels: np.ndarray, width: int | None, height: int | None) -> Non
         )
 
 
-def check_exposure(strip: np.ndarray, background: float, quality: Quality, view: int) -> None:
+def check_exposure(strip: np.ndarray, background: float, quality: Quality, view: int) -> float:
+    """Gives the part's mean grey level."""
     counts = np.bincount(strip[::16, ::4].ravel(), minlength=256)
     total = counts.sum()
     counts[np.abs(np.arange(256) - background) <= CONTRAST] = 0
@@ -43,6 +44,7 @@ def check_exposure(strip: np.ndarray, background: float, quality: Quality, view:
         raise Unusable(f"dark: the part is at level {level:.0f} in view {view}; check the lamp and the exposure")
     if saturated > quality.max_saturated:
         raise Unusable(f"blown out: {saturated:.0%} of the part is white in view {view}; lower the exposure or gain")
+    return float(level)
 
 
 def check_focus(edge_px: float, quality: Quality, view: int) -> None:

@@ -20,7 +20,10 @@ _LEAST_ROWS = 16
 
 @dataclass(frozen=True, slots=True)
 class Trace:
-    """The part in one strip. Its axis is x = `axis` + `slant` * y, and meets its ends at y = `top` and `bottom`."""
+    """The part in one strip. Its axis is x = `axis` + `slant` * y, and meets its ends at y = `top` and `bottom`.
+
+    `level` is its mean grey level, and `edges` the grey levels running into it across its sides, top and bottom.
+    """
 
     rows: np.ndarray
     left: np.ndarray
@@ -29,6 +32,8 @@ class Trace:
     slant: float
     top: float
     bottom: float
+    level: float
+    edges: np.ndarray
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +53,7 @@ class Silhouette:
     heights: np.ndarray
     radii: np.ndarray
     radius: np.ndarray
+    traces: tuple[Trace, ...]
 
 
 def upright(pixels: np.ndarray, base: str) -> np.ndarray:
@@ -86,13 +92,13 @@ def find(frame: np.ndarray, cage: CageViews) -> Silhouette:
             else np.median(across)
         )
     radius = np.sort(radii, axis=0)[VIEWS - 2 : VIEWS + 2].mean(0)
-    return Silhouette(origins, sense, lean, nod, length, heights, radii, radius)
+    return Silhouette(origins, sense, lean, nod, length, heights, radii, radius, tuple(traces))
 
 
 def trace(frame: np.ndarray, strip: Strip, quality: Quality) -> Trace:
     view = strip.angle_deg // 90
     background = float(np.median(frame[::16, [strip.start + 1, strip.end - 2]]))
-    check_exposure(frame[:, strip.start : strip.end], background, quality, view)
+    level = check_exposure(frame[:, strip.start : strip.end], background, quality, view)
     edges = _edges(frame, strip.start, strip.end, background, CONTRAST)
     changes = np.flatnonzero(np.diff(edges[0] < edges[1], prepend=False, append=False)).reshape(-1, 2)
     runs = changes[changes[:, 1] - changes[:, 0] >= _LEAST_ROWS]
@@ -106,10 +112,10 @@ def trace(frame: np.ndarray, strip: Strip, quality: Quality) -> Trace:
     if room < _REACH + 2:
         raise Unusable(f"cut off: the part reaches the border of view {view}; check the trigger's delay and the guides")
     axis, slant = fit_axis(rows, (left + right) / 2)
-    sides, top, bottom = _profiles(frame, rows, left, right, axis, slant)
+    sides, top, bottom = profiles = _profiles(frame, rows, left, right, axis, slant)
     check_focus(max(_width(profile) for profile in (sides, top, bottom)), quality, view)
     ends = (rows[0] - _REACH + crossing(top), rows[-1] + _REACH - crossing(bottom))
-    return Trace(rows, left, right, axis, slant, *ends)
+    return Trace(rows, left, right, axis, slant, *ends, level, profiles)
 
 
 def fit_axis(y: np.ndarray, x: np.ndarray) -> tuple[float, float]:

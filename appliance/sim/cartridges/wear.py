@@ -34,15 +34,15 @@ class Wear:
 
     def light(self, clean: np.ndarray) -> np.ndarray:
         """What reaches the sensor, in grey levels, of a frame without noise."""
-        light = clean.astype(np.float32)
-        if self.fog:
-            coarse = cv2.resize(light, None, fx=1 / _COARSE, fy=1 / _COARSE, interpolation=cv2.INTER_AREA)
-            veil = cv2.resize(cv2.GaussianBlur(coarse, (0, 0), VEIL_PX / _COARSE), light.shape[::-1])
-            halo = cv2.GaussianBlur(light, (0, 0), HALO_PX)
-            light = cv2.addWeighted(light, 1 - self.fog * (HALO + VEIL + LOST), halo, self.fog * HALO, 0)
-            light = cv2.scaleAdd(veil, self.fog * VEIL, light)
-        light *= self.lamp
-        return light
+        if not self.fog:
+            return clean * np.float32(self.lamp)
+        half = cv2.resize(clean, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA).astype(np.float32)
+        coarse = cv2.resize(half, None, fx=2 / _COARSE, fy=2 / _COARSE, interpolation=cv2.INTER_AREA)
+        veil = cv2.resize(cv2.GaussianBlur(coarse, (0, 0), VEIL_PX / _COARSE), half.shape[::-1])
+        scattered = cv2.addWeighted(cv2.GaussianBlur(half, (11, 11), HALO_PX / 2), HALO, veil, VEIL, 0)
+        direct = self.lamp * (1 - self.fog * (HALO + VEIL + LOST))
+        scattered = cv2.resize(scattered, clean.shape[::-1])
+        return cv2.addWeighted(clean.astype(np.float32), direct, scattered, self.lamp * self.fog, 0)
 
 
 NEW = Wear()

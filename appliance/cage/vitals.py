@@ -1,0 +1,68 @@
+"""What a frame says of the lamp, the lens and the part's place, for following drift.
+
+The keys are a measure's name, then where it was taken. Brightness is a grey level. Focus is a ratio of differences, so
+that the lamp does not change it. A position is a share of the view, from its middle.
+"""
+
+import cv2
+import numpy as np
+
+from appliance.cage.surface import Surface
+
+_LINES, _THUMBNAIL = 24, 64
+_FINE, _BROAD = 2, 8
+
+
+def of_cage(surface: Surface) -> dict[str, float]:
+    """From what finding the part has measured already. Each view has a mirror of its own, so the worst one counts."""
+    cage, traces = surface.cage, surface.part.traces
+    along = cage.width * cage.height / cage.across
+    middles = [(trace.top + trace.bottom) / 2 for trace in traces]
+    vitals = {
+        "brightness": min(trace.level for trace in traces),
+        "focus": float(_sharpness(np.array([trace.edges for trace in traces])).mean(1).min()),
+        "position along the part": sum(middles) / len(middles) / along - 0.5,
+    }
+    for view, (trace, strip, middle) in enumerate(zip(traces, cage.layout, middles, strict=True)):
+        share = (trace.axis + trace.slant * middle - strip.start) / (strip.end - strip.start)
+        vitals[f"position across view {view}"] = share - 0.5
+    return vitals
+
+
+def of_whole(pixels: np.ndarray) -> dict[str, float]:
+    """From a few rows and columns, so that the time hardly grows with the frame. The part is what stands out."""
+    rows, columns = (_grey(lines) for lines in (_every(pixels, _LINES), _every(pixels.swapaxes(0, 1), _LINES)))
+    small = _grey(_every(_every(pixels, _THUMBNAIL).swapaxes(0, 1), _THUMBNAIL))
+    unlike = np.square(small - np.median(small)) + 1e-6
+    across, down = (
+        float(np.average((np.arange(len(weights)) + 0.5) / len(weights) - 0.5, weights=weights))
+        for weights in (unlike.sum(1), unlike.sum(0))
+    )
+    fine, broad = (_steepest(rows, reach) + _steepest(columns, reach) for reach in (_FINE, _BROAD))
+    return {
+        "brightness": float(small.mean()),
+        "focus": fine / max(broad, 1),
+        "position across the frame": across,
+        "position down the frame": down,
+    }
+
+
+def _sharpness(edges: np.ndarray) -> np.ndarray:
+    """The share of each edge's step that is taken within three pixels. Haze spreads the rest, as blur does."""
+    step = np.abs(edges[..., -2:].mean(-1) - edges[..., :2].mean(-1))
+    return np.abs(edges[..., 3:] - edges[..., :-3]).max(-1) / np.maximum(step, np.ptp(edges, axis=-1) / 2 + 1)
+
+
+def _every(lines: np.ndarray, count: int) -> np.ndarray:
+    step = max(len(lines) // count, 1)
+    return lines[step // 2 :: step]
+
+
+def _grey(lines: np.ndarray) -> np.ndarray:
+    grey = lines if lines.ndim == 2 else cv2.cvtColor(np.ascontiguousarray(lines), cv2.COLOR_BGR2GRAY)
+    return grey.astype(np.float32, order="C")
+
+
+def _steepest(lines: np.ndarray, reach: int) -> float:
+    """The largest change within `reach` pixels along each line, on average."""
+    return float(np.abs(lines[:, reach:] - lines[:, :-reach]).max(1, initial=0).mean())
