@@ -33,6 +33,7 @@ _PATH = click.Path(path_type=Path)
 @click.option("--trace", type=_PATH, help="Write each item's truth and times here, as JSON Lines.")
 @click.option("--pictures", type=_PATH, help="Save a few annotated pictures in this folder.")
 @click.option("--keep", type=_PATH, help="Keep the station's file, journal and log in this new folder.")
+@click.option("--write", type=_PATH, help="Run nothing, and write a station file that --attach can play.")
 @json_option
 def command(
     target: str,
@@ -42,6 +43,7 @@ def command(
     knobs: tuple[str, ...],
     trace: Path | None,
     keep: Path | None,
+    write: Path | None,
     as_json: bool,
     **rest: Any,
 ) -> None:
@@ -63,6 +65,14 @@ def command(
         raise InputError(f"--real and --output plc are for a line. Leave them out for a {kind} station.")
     if any("=" not in knob for knob in knobs):
         raise InputError("--set takes KEY=VALUE. Add the value.")
+    if write is not None:
+        from appliance.sim.running import write_station
+
+        if station is not None:
+            raise InputError("--write makes a new station file. Name a kind in place of a file.")
+        write_station(kind, write, None, rest["output"], rest["rate"], rest["model"])
+        click.echo(json.dumps({"station": str(write)}) if as_json else write)
+        return
     if trace is not None:
         trace.write_text("")  # A bad path should fail before the run, not after it.
 

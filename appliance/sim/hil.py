@@ -26,5 +26,8 @@ def run_trial(trial: Trial, keep: Path | None = None) -> Outcome:
         folder.mkdir(parents=True, exist_ok=True)
         if trial.pictures is not None:
             trial.pictures.mkdir(parents=True, exist_ok=True)
-        rig = stack.enter_context(Rig(trial, folder))
-        return import_module(f"appliance.sim.{trial.kind}.plant").play(trial, rig)
+        return play(trial, stack.enter_context(Rig(trial, folder)))
+
+
+def play(trial: Trial, rig: Rig) -> Outcome:
+    return import_module(f"appliance.sim.{trial.kind}.plant").play(trial, rig)

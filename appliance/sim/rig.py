@@ -3,12 +3,14 @@
 - The user's own file is never run. A copy is, whose journal and tower are the rig's; the plant rewires the rest.
 - The copy is checked before each start: it may name only loopback ports, pseudo-terminals and the work folder, and
   nothing that the user's file names. With `--real`, the `output` and `tower` sections alone are let through.
+- Simulated results never reach the user's broker, and the copy's status page listens on loopback only.
 - With `--attach` nothing is started. The plant stands in at the addresses in the user's file, and reads its journal.
 """
 
 import ipaddress
 import signal
 import socket
+import threading
 import time
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -34,13 +36,21 @@ def free_port() -> int:
         return probe.getsockname()[1]
 
 
+def model_name(given: str) -> str:
+    """A bundle from the command line, as a station file in any folder can name it."""
+    return str(Path(given).resolve()) if "/" in given or Path(given).is_dir() else given
+
+
 class Rig:
+    """Another thread may set `enough`, after which a plant feeds no more items, or `abandoned`, which ends it."""
+
     def __init__(self, trial: Trial, folder: Path):
         self.folder = folder = folder.resolve()
         self.file = folder / "station.yaml"
         self._trial = trial
-        self._began = datetime.now(UTC)
-        self._clock_offset = self._began.timestamp() - time.monotonic()
+        self.started, self.enough, self.abandoned = threading.Event(), threading.Event(), threading.Event()
+        self.began = datetime.now(UTC)
+        self._clock_offset = self.began.timestamp() - time.monotonic()
         self._gaps: list[Gap] | None = None
         if trial.station is None:
             self.file.write_text(template(trial.kind), encoding="utf-8")
@@ -50,8 +60,10 @@ class Rig:
         self._theirs = set(_ends(self.settings)) if trial.station else set()
         self.settings["journal"] = {**self.settings.get("journal", {}), "path": str(self.journal), "reserve_mb": 4}
         if trial.model is not None:
-            local = Path(trial.model)
-            self.settings["model"] = str(local.resolve()) if "/" in trial.model or local.is_dir() else trial.model
+            self.settings["model"] = model_name(trial.model)
+        self.settings.pop("mqtt", None)
+        if page := self.settings.get("web"):
+            self.settings["web"] = _on_loopback(page)
         if not trial.real and (self.settings.get("tower") or {}).get("type", "coils") != "coils":
             del self.settings["tower"]
         self.process = StationProcess(folder / "station.log")
@@ -66,6 +78,14 @@ class Rig:
     def ready(self) -> bool:
         return self._trial.attach or self.process.ready
 
+    @property
+    def page(self) -> str:
+        """The status page's address, once the station serves one."""
+        try:
+            return self.journal.with_name(self.journal.name + "-web").read_text("utf-8").strip()
+        except FileNotFoundError:
+            return ""
+
     def start(self, wait: bool = True) -> None:
         if self._trial.attach:
             return
@@ -79,8 +99,11 @@ class Rig:
     def wait_ready(self) -> None:
         if not self._trial.attach:
             self.process.wait_ready()
+        self.started.set()
 
     def check(self) -> None:
+        if self.abandoned.is_set():
+            raise InputError("the run was abandoned.")
         self.process.check()
 
     def kill(self) -> None:
@@ -100,11 +123,11 @@ class Rig:
     def records(self) -> list[Record]:
         """This run's, in the order of their triggers."""
         with Reader(self.journal) as reader:
-            return list(reader.records(Search(since=self._began)))
+            return list(reader.records(Search(since=self.began)))
 
     def gaps(self) -> list[Gap]:
         with Reader(self.journal) as reader:
-            return reader.gaps(Search(since=self._began))
+            return reader.gaps(Search(since=self.began))
 
     def in_gap(self, moment: float) -> bool:
         """A gap record covers this moment on the monotonic clock. Ask once the run is over."""
@@ -134,6 +157,15 @@ class Rig:
         if key == "host":
             return value == "localhost" or (value.startswith("127.") and ipaddress.ip_address(value).is_loopback)
         return value.startswith("/dev/pts/") or Path(value).is_relative_to(self.folder)
+
+
+def _on_loopback(page: dict[str, Any]) -> dict[str, Any]:
+    """The file's own port, unless its station is running and has it."""
+    try:
+        socket.create_server(("127.0.0.1", page.get("port") or 0)).close()
+    except OSError:
+        page = page | {"port": 0}
+    return page | {"listen": "127.0.0.1"}
 
 
 def _ends(settings: Any) -> Iterator[tuple[str, str, object]]:

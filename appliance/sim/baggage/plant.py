@@ -19,7 +19,7 @@ from typing import Any
 
 from appliance.config.baggage import Belt, Inputs, Outputs
 from appliance.datasets.sample import Sample
-from appliance.detect.bundle import load_bundle
+from appliance.detect.bundle import Bundle, load_bundle
 from appliance.errors import InputError
 from appliance.journal.reader import Reader, Record, Search
 from appliance.pictures import draw_boxes, read_image, write_image
@@ -58,6 +58,12 @@ class _Bag:
     passed: bool = False
 
 
+def short_lane(bundle: Bundle, rate: float | None) -> dict[str, Any]:
+    """The simulator's own lane, as keys of a station file."""
+    belt = {"deadline_s": 2.0, "exit_s": 3.5, "shortest_bag_s": BAG_SHARE * 60 / (rate or RATE)}
+    return {"subject": bundle.origin.subject, "belt": belt}
+
+
 def play(trial: Trial, rig: Rig) -> Outcome:
     settings, period = rig.settings, 60 / (trial.rate or RATE)
     if trial.frames is None or (trial.model is None and trial.station is None):
@@ -66,8 +72,7 @@ def play(trial: Trial, rig: Rig) -> Outcome:
         raise InputError("--set: the baggage plant has no settings of its own. Leave it out.")
     bundle = load_bundle(settings["model"])
     if trial.station is None:
-        settings["subject"] = bundle.origin.subject
-        settings["belt"] = {"deadline_s": 2.0, "exit_s": 3.5, "shortest_bag_s": BAG_SHARE * period}
+        settings |= short_lane(bundle, trial.rate)
     if not trial.attach:
         settings["source"]["folder"] = str(rig.folder / "incoming")
         (rig.folder / "incoming").mkdir()
@@ -83,11 +88,12 @@ def play(trial: Trial, rig: Rig) -> Outcome:
     ]
     with closing(SimModule(settings["io"], attach=trial.attach)) as module:
         settings["io"] = module.wiring
-        rig.start()
+        rig.start(wait=False)
+        rig.wait_ready()
         lane = _Lane(rig, module, period)
         seconds = lane.run(bags)
         rig.stop()
-    records = rig.records()
+    records, bags = rig.records(), [bag for bag in bags if bag.came]
     if trial.pictures is not None:
         _save_pictures(trial.pictures, bags, records)
     return Outcome(_fates(rig, bags, records), lane.injected, seconds)
@@ -112,6 +118,8 @@ class _Lane:
         while coming or self._on_belt or self._timers or not self._rig.ready:
             time.sleep(TICK_S)
             self._rig.check()
+            if self._rig.enough.is_set():
+                coming.clear()
             before, now = now, time.monotonic()
             if self._module.output(self._outputs.belt):
                 # A plant that was descheduled must not jump a bag over the eye: no real belt does.
@@ -187,7 +195,7 @@ def _fates(rig: Rig, bags: list[_Bag], records: list[Record]) -> list[Fate]:
     by_name = {record.tag: record for record in reversed(records)}
     times = [rig.monotonic(record.at) for record in records]
     fates = []
-    for bag, following in zip(bags, [*(bag.came for bag in bags[1:]), math.inf], strict=True):
+    for bag, following in zip(bags, [*(bag.came for bag in bags[1:]), math.inf], strict=False):
         record = by_name.get(bag.name)
         triggered = bisect(times, bag.came - 0.01) < bisect(times, following - 0.01)
         accounted = record is not None or triggered or rig.in_gap(bag.came)

@@ -90,6 +90,8 @@ def play(trial: Trial, rig: Rig) -> Outcome:
             del coming[item]
             if trial.pictures and visitor.person.threats and not visitor.fault and len(shown) < 2:
                 shown[item] = visitor.person
+            if rig.enough.is_set():
+                break
         checkpoint.await_invitation()
         rig.stop()
     if trial.attach:
@@ -103,7 +105,12 @@ def play(trial: Trial, rig: Rig) -> Outcome:
     if trial.pictures:
         save_pictures(trial.pictures, config.scanner, [(item, who, own[item - 1]) for item, who in shown.items()])
     seconds = visits[-1][0].left - visits[0][0].entered
-    return Outcome(fates, Counter(faults.values()), seconds, {"trapped": sum(visit.trapped for visit, *_ in visits)})
+    return Outcome(
+        fates,
+        Counter(fault for _, fault, _ in visits if fault),
+        seconds,
+        {"trapped": sum(visit.trapped for visit, *_ in visits)},
+    )
 
 
 def _configure(trial: Trial, rig: Rig) -> StationFile:

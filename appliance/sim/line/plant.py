@@ -72,6 +72,8 @@ def play(trial: Trial, rig: Rig) -> Outcome:
         def run_until(finished: Callable[[], bool]) -> None:
             while not finished():
                 _turn(line, fired)
+                if rig.enough.is_set():
+                    line.feed_no_more()
                 pictures.follow(len(line.parts))
                 rig.check()
                 if sender.error is not None:
@@ -126,8 +128,10 @@ def _scene(trial: Trial, rig: Rig, misfit_share: float) -> Scene:
     if trial.frames is not None:
         bundle = load_bundle(rig.settings["model"])
         if trial.station is None or bundle.origin.sensor != "cage":
-            wiring.judge_whole_frames(rig, bundle)
+            wiring.judge_whole_frames(rig.settings, bundle)
         return FolderScene(trial.frames, bundle, trial.items, trial.seed)
+    if trial.station is None and (bundle := load_bundle(rig.settings["model"])).origin.sensor == "cage":
+        wiring.suit_bundle(rig.settings, bundle)
     return RenderedScene(trial.seed, trial.defect_share, misfit_share)
 
 

@@ -88,13 +88,22 @@ def connect_camera(trial: Trial, rig: Rig) -> tuple[str, int]:
     return address["host"], address["port"]
 
 
-def judge_whole_frames(rig: Rig, bundle: Bundle) -> None:
+def suit_bundle(settings: dict[str, Any], bundle: Bundle) -> None:
+    """Makes the simulator's own station file inspect what the bundle was made for."""
+    settings["subject"] = bundle.origin.subject
+    if bundle.origin.sensor != "cage":
+        judge_whole_frames(settings, bundle)
+    elif (taught := getattr(bundle.manifest, "taught", None)) is not None and taught.outline is not None:
+        del settings["outline"], settings["rules"]
+
+
+def judge_whole_frames(settings: dict[str, Any], bundle: Bundle) -> None:
     """A folder's pictures are one view each, of whatever the bundle was made for."""
     origin = bundle.origin
     for key in ("outline", "rules", "jobs", "job"):
-        rig.settings.pop(key, None)
-    rig.settings["subject"] = origin.subject
-    rig.settings["views"] = {"kind": "whole", "sensor": origin.sensor, "mm_per_px": origin.mm_per_px}
+        settings.pop(key, None)
+    settings["subject"] = origin.subject
+    settings["views"] = {"kind": "whole", "sensor": origin.sensor, "mm_per_px": origin.mm_per_px}
 
 
 def _listener(trial: Trial, section: dict[str, Any], default_port: int) -> dict[str, Any]:

@@ -79,6 +79,9 @@ class World:
         """From the belt's first movement until the last part had ended, stops included."""
         return max(part.ended or 0 for part in self.parts) - (self.belt.started or 0)
 
+    def feed_no_more(self) -> None:
+        self._items = len(self.parts)
+
     def require_progress(self) -> None:
         if self.belt.stopped is not None and self.belt.now - self.belt.stopped > GIVE_UP_S:
             raise InputError(
@@ -89,6 +92,8 @@ class World:
     def _feed(self) -> None:
         """Each part is laid down as the one before it reaches the photo-eye."""
         layout, number = self.belt.layout, len(self.parts) + 1
+        if number > self._items:
+            return
         play = min(layout.spacing_mm - layout.pitch_mm, layout.part_mm) / 4
         part = Part(number, number * layout.spacing_mm + self._rng.uniform(-play, play), self._next_fault(number))
         if part.fault == "parts-touching":
@@ -97,8 +102,7 @@ class World:
         self.belt.put(part, EYE.get(part.fault or "", ((0, 1),)))
         if part.fault:
             self.belt.at(part.nose_mm, partial(self._inject, part.fault))
-        if number < self._items:
-            self.belt.at(part.nose_mm, self._feed)
+        self.belt.at(part.nose_mm, self._feed)
 
     def _next_fault(self, number: int) -> str | None:
         if number in self._faults:
