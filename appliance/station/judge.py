@@ -6,8 +6,10 @@ Invariants:
 - A bundle judges only the sensor, subject and scale on its card, and a simulated one only a simulated sensor.
 """
 
+import hashlib
 import logging
 import time
+from collections.abc import Callable, Collection
 from dataclasses import replace
 
 import numpy as np
@@ -27,37 +29,66 @@ from appliance.records import Finding, Judgement, Verdict
 log = logging.getLogger(__name__)
 
 
+Watch = Callable[[np.ndarray, Surface | None, Judgement, bool], Judgement]
+"""Sees each usable frame with its judgement and whether it is simulated, and gives the judgement to act on."""
+
+
 class Judge:
-    """One job's bundle, loaded and warm. Call it from one thread at a time."""
+    """One job's bundles, loaded and warm. Call it from one thread at a time.
+
+    `bundle` is the job's `model`, and `bundles` has the taught one beside it too.
+    """
 
     def __init__(self, job: Job, views: CageViews | WholeViews, threads: int = 2, repeats: Repeats | None = None):
-        self.job, self.bundle = job, load_bundle(job.model)
-        self.bundle.require("cage" if isinstance(views, CageViews) else views.sensor, job.subject, views.view_mm_per_px)
-        _check_rules(job, views, self.bundle.classes)
+        self.job, self.bundles = job, [load_bundle(name) for name in (job.model, job.taught) if name is not None]
+        self.bundle = self.bundles[0]
+        self.watch: Watch | None = None
+        for bundle in self.bundles:
+            bundle.require("cage" if isinstance(views, CageViews) else views.sensor, job.subject, views.view_mm_per_px)
+        _check_rules(job, views, {name for bundle in self.bundles for name in bundle.classes})
+        self._rejecting = {name for bundle in self.bundles for name in bundle.rejecting}
         self._views, self._repeats = views, repeats or _repeats(views)
         self._detector = Detector(self.bundle, threads)
         self.seconds(runs=1)
+
+    @property
+    def name(self) -> str:
+        return "+".join(bundle.name for bundle in self.bundles)
+
+    @property
+    def checksum(self) -> str:
+        """One bundle's own, or a digest of both."""
+        joined = "".join(bundle.checksum for bundle in self.bundles)
+        return joined if len(self.bundles) == 1 else hashlib.sha256(joined.encode()).hexdigest()
+
+    @property
+    def simulated(self) -> bool:
+        return any(bundle.origin.simulated for bundle in self.bundles)
 
     def __call__(self, pixels: np.ndarray, simulated: bool = False) -> Judgement:
         """`simulated` is what the sensor says of itself."""
         try:
             self.require_sensor(simulated)
-            check_size(pixels, self._views.width, self._views.height)
-            judgement = self._judge(pixels, self._views)
+            surface, judgement = self._judge(pixels, self._views)
             self._repeats.check(pixels)
-        except (Unusable, InputError) as error:
-            return Judgement.fault(str(error))
+            return self.watch(pixels, surface, judgement, simulated) if self.watch else judgement
         except Exception as error:
-            log.exception("judging a frame failed")
-            return Judgement.fault(f"internal error: {error!r}; keep the frame and report it")
-        return judgement
+            return _fault(error)
+
+    def stored(self, pixels: np.ndarray) -> Judgement:
+        """Judge a frame that no sensor has just given: it may have come before, and is not watched."""
+        try:
+            return self._judge(pixels, self._views)[1]
+        except Exception as error:
+            return _fault(error)
 
     def require_sensor(self, simulated: bool) -> None:
-        if self.bundle.origin.simulated and not simulated:
-            raise InputError(
-                f"simulated bundle: '{self.bundle.name}' was trained on simulated data, and this sensor is real. "
-                "Capture frames with 'linesift record', and train a bundle on them."
-            )
+        for bundle in self.bundles:
+            if bundle.origin.simulated and not simulated:
+                raise InputError(
+                    f"simulated bundle: '{bundle.name}' was trained on simulated data, and this sensor is real. "
+                    "Capture frames with 'linesift record', and train a bundle on them."
+                )
 
     def seconds(self, runs: int = 5) -> float:
         """The median time that a made-up frame of the right size takes on this box."""
@@ -69,9 +100,11 @@ class Judge:
             times.append(time.monotonic() - started)
         return float(np.median(times))
 
-    def _judge(self, pixels: np.ndarray, views: CageViews | WholeViews) -> Judgement:
+    def _judge(self, pixels: np.ndarray, views: CageViews | WholeViews) -> tuple[Surface | None, Judgement]:
         if isinstance(views, CageViews):
-            return self._judge_part(Surface.of(pixels, views))
+            surface = Surface.of(pixels, views)
+            return surface, self._judge_part(surface)
+        check_size(pixels, views.width, views.height)
         check_whole(pixels, views)
         (seen,) = self._detector.detect([pixels])
         findings = []
@@ -79,11 +112,11 @@ class Judge:
             x0, y0, x1, y1 = found.box
             size = views.mm_per_px and round(max(x1 - x0, y1 - y0) * views.mm_per_px, 2)
             findings.append(Finding(found.label, found.score, found.box, size_mm=size))
-        return self.job.rules.apply(findings, self.bundle.rejecting, seen.score)
+        return None, self.job.rules.apply(findings, self._rejecting, seen.score)
 
     def _judge_part(self, surface: Surface) -> Judgement:
         detections, score = look_twice(self._detector, list(surface.views))
-        judgement = self.job.rules.apply(surface.findings(detections), self.bundle.rejecting, score)
+        judgement = self.job.rules.apply(surface.findings(detections), self._rejecting, score)
         reason = self.job.outline and misfit(surface.part, self.job.outline, surface.cage.mm_per_px)
         # Large marks are the rarest in training and the plainest to measure, so they are not left to the detector.
         passing = not reason and judgement.verdict is Verdict.PASS
@@ -98,12 +131,19 @@ def open_judges(inspection: Inspection, threads: int = 2) -> dict[int, Judge]:
     return {number: Judge(job, inspection.views, threads, repeats) for number, job in inspection.all_jobs.items()}
 
 
+def _fault(error: Exception) -> Judgement:
+    if isinstance(error, Unusable | InputError):
+        return Judgement.fault(str(error))
+    log.error("judging a frame failed", exc_info=error)
+    return Judgement.fault(f"internal error: {error!r}; keep the frame and report it")
+
+
 def _repeats(views: CageViews | WholeViews) -> Repeats:
     """A camera's ring of buffers can repeat an older frame. A folder of pictures may fairly come round again."""
     return Repeats(32 if isinstance(views, CageViews) else 1)
 
 
-def _check_rules(job: Job, views: CageViews | WholeViews, classes: tuple[str, ...]) -> None:
+def _check_rules(job: Job, views: CageViews | WholeViews, classes: Collection[str]) -> None:
     mistakes = job.rules.mistakes(classes)
     if isinstance(views, WholeViews):
         if any(rule.zone for rule in job.rules.findings):
