@@ -1,0 +1,143 @@
+"""One job's measures, followed against their values at commissioning. Numbers in, a level out; no I/O and no clock.
+
+- A baseline is learnt once, from passed items, and never follows the station. One that did would follow it down.
+- No limit is tighter than the items' own spread at commissioning allows, so a varied product raises no false alarm.
+- Only brightness and focus can fault: without them a defect does not reach the picture. A part out of place faults by
+  itself once it is cut off, and scores also move with the product, so those two only warn.
+- A slow change shows in the mean of many items, and a large one in a few, or in one.
+- A level is left only well inside its limit, so that it does not flicker.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import IntEnum
+from statistics import fmean, quantiles
+
+from appliance.decide.drift_settings import DriftSettings, Limit
+
+LEARN, WINDOW = 64, 48
+"""Items to a baseline, and to the mean that is held against it."""
+WARN_SPREADS, FAULT_SPREADS = 1.25, 3.0
+"""The least limits, in standard deviations of one item. The first is six of the window's mean, on a steady line."""
+SUDDEN = (1, 8)
+"""Shorter windows, which fault once they are past the limit by three of their own standard deviations."""
+RELEASE = 0.85
+RATIOS = ("brightness", "focus")
+CURES = {
+    "brightness": "check the lamp, the exposure and the glass",
+    "focus": "clean the lens and the mirrors, and check the focus",
+    "position": "check the guides, the trigger's delay and the camera's mount",
+    "score": "the product or the pictures have changed, so run the challenge test",
+}
+
+
+class Level(IntEnum):
+    STEADY = 0
+    WARNING = 1
+    FAULT = 2
+
+
+@dataclass(slots=True)
+class Series:
+    """One measure. A ratio is held as its logarithm. `taught` is emptied once it has given `centre` and `spread`."""
+
+    taught: list[float] = field(default_factory=list)
+    centre: float | None = None
+    spread: float = 0.0
+    recent: list[float] = field(default_factory=list)
+    shift: float = 0.0
+    level: Level = Level.STEADY
+
+    def add(self, value: float, teaches: bool, warn: float, fault: float) -> None:
+        self.recent = [*self.recent[1 - WINDOW :], value]
+        if self.centre is None:
+            self._learn([value] if teaches else [])
+            return
+        warn, fault = max(warn, WARN_SPREADS * self.spread), max(fault, FAULT_SPREADS * self.spread)
+        self.shift = _middle(self.recent) - self.centre
+        held = [RELEASE if self.level >= level else 1 for level in Level]
+        faulty = abs(self.shift) > fault * held[Level.FAULT]
+        for count in SUDDEN:
+            shift = _middle(self.recent[-count:]) - self.centre
+            if not faulty and abs(shift) > fault + 3 * self.spread / math.sqrt(count):
+                self.shift, faulty = shift, True
+        warned = abs(self.shift) > warn * held[Level.WARNING]
+        self.level = Level.FAULT if faulty else Level.WARNING if warned else Level.STEADY
+
+    def _learn(self, values: list[float]) -> None:
+        self.taught += values
+        if len(self.taught) >= LEARN:
+            low, *_, high = quantiles(self.taught, n=20)
+            self.centre, self.spread = _middle(self.taught), (high - low) / 3.29
+            self.recent, self.taught = self.taught[-WINDOW:], []
+
+
+@dataclass(slots=True)
+class Monitor:
+    """All of it is plain data, to be stored as it stands. `checksum` names the bundle whose scores are followed."""
+
+    series: dict[str, Series] = field(default_factory=dict)
+    checksum: str = ""
+
+    def observe(self, measures: Mapping[str, float], passed: bool, settings: DriftSettings, may_fault: bool) -> None:
+        """A key starts with one of CURES, and may go on to say where it was measured."""
+        for name, value in measures.items():
+            limit = getattr(settings, _topic(name))
+            if isinstance(limit, Limit):
+                fault = -math.log(limit.fault) if limit.fault and may_fault else math.inf
+                value, limits = math.log(max(value, 1e-3)), (-math.log(limit.warn), fault)
+            else:
+                limits = (limit, math.inf)
+            if math.isfinite(value):
+                self.series.setdefault(name, Series()).add(value, passed, *limits)
+
+    def use(self, checksum: str) -> None:
+        """Another bundle's scores say nothing of this one's. The lamp and the lens are what they were."""
+        if checksum != self.checksum:
+            self.checksum = checksum
+            self.series.pop("score", None)
+
+    @property
+    def level(self) -> Level:
+        return max((series.level for series in self.series.values()), default=Level.STEADY)
+
+    @property
+    def learning(self) -> dict[str, int]:
+        """The measures that have no baseline yet, with the passed items that each has seen."""
+        return {_topic(name): len(series.taught) for name, series in self.series.items() if series.centre is None}
+
+    @property
+    def levels(self) -> dict[str, Level]:
+        return {topic: self.series[name].level for topic, name in self._worst().items()}
+
+    @property
+    def shifts(self) -> dict[str, float]:
+        """A ratio to the value at commissioning for RATIOS, and else the difference from it."""
+        shifts = {topic: self.series[name].shift for topic, name in self._worst().items()}
+        return {topic: math.exp(shift) if topic in RATIOS else shift for topic, shift in shifts.items()}
+
+    def explain(self, topic: str) -> str:
+        name, shift = self._worst()[topic], self.shifts[topic]
+        if topic in RATIOS:
+            change = f"{name} is {shift:.0%} of its value at commissioning"
+        elif topic == "position":
+            change = f"the {name} has moved by {shift:+.1%} of the view since commissioning"
+        else:
+            change = f"the score of passed items has moved by {shift:+.2f} since commissioning"
+        return f"{change}; {CURES[topic]}, or recommission if it is meant"
+
+    def _worst(self) -> dict[str, str]:
+        """For each measure that has a baseline, the series that has strayed most."""
+        known = ((each.level, abs(each.shift), name) for name, each in self.series.items() if each.centre is not None)
+        return {_topic(name): name for *_, name in sorted(known)}
+
+
+def _topic(name: str) -> str:
+    return name.partition(" ")[0]
+
+
+def _middle(values: list[float]) -> float:
+    """The mean without the outer eighths. A median would jump between the two finishes of a mixed product."""
+    cut = len(values) // 8
+    return fmean(sorted(values)[cut : len(values) - cut])
