@@ -12,6 +12,9 @@ from appliance.cli.options import threads_option
 from appliance.errors import InputError
 
 _ORIGIN_KEYS = ("sensor", "subject", "mm_per_px", "terms")
+_NETS = ("tiny", "small", "medium", "mobilenet", "resnet18", "resnet50", "vgg16")
+_FLIPS = ("h,v,t", "h,v", "h", "v", "none")
+_SHARE = click.FloatRange(0, 1)
 _POSITIVE = click.FloatRange(0, min_open=True)
 
 
@@ -21,13 +24,19 @@ _POSITIVE = click.FloatRange(0, min_open=True)
 @click.option("--arch", type=click.Choice(["yolo"]), default="yolo", help="The kind of detector.")
 @click.option("--minutes", type=_POSITIVE, default=20.0, help="Time for the whole run, export included.")
 @click.option("--steps", type=click.IntRange(1), help="End after this many steps, if that comes before --minutes.")
-@click.option("--net", type=click.Choice(["tiny", "small", "medium"]), default="small", help="The network's size.")
+@click.option("--patience", type=click.IntRange(0), default=1000, help="Steps without gain that end a run. 0: never.")
+@click.option("--batch", type=click.IntRange(2, 1024), help="Crops a step.  [default: by their size]")
+@click.option("--net", type=click.Choice(_NETS), help="The backbone.  [default: small, or that of --from]")
+@click.option("--pretrained/--from-scratch", default=True, help="Whether an ImageNet backbone's weights are fetched.")
 @click.option("--size", type=click.IntRange(32, 8192), help="Resize every image to this longer side.")
 @click.option("--scale", type=click.FloatRange(0, 4, min_open=True), help="Resize every image by this factor.")
 @click.option("--crop", type=click.IntRange(64, 2048), help="Side of the training crops, after resizing.")
 @click.option("--level", is_flag=True, help="Give every image the same mean and contrast first.")
-@click.option("--flips", type=click.Choice(["h,v", "h", "v", "none"]), default="h,v", help="Mirrorings to train on.")
+@click.option("--flips", type=click.Choice(_FLIPS), default="h,v", help="Mirrorings to train on; t adds quarter turns.")
 @click.option("--jitter", type=click.FloatRange(0, 1), default=0.25, help="How far zoom and brightness vary.")
+@click.option("--mosaic", type=_SHARE, default=0.0, help="Share of crops that are pieced together from two images.")
+@click.option("--overlay", type=_SHARE, help="Share of crops that are two images multiplied.  [default: 0.25 for xray]")
+@click.option("--mirrors", type=click.Choice(["h", "v", "h,v"]), help="Judge these mirror images too (yolo): slower.")
 @click.option("--harmless", multiple=True, metavar="LABEL", help="A class that is reported but does not reject.")
 @click.option("--false-rejects", type=click.FloatRange(0, 1), help="Most share of good images that may be rejected.")
 @click.option("--from", "start", type=click.Path(path_type=Path), help="Start from this bundle's weights.")
@@ -46,15 +55,15 @@ def command(context: click.Context, /, **options: Any) -> None:
     started = time.monotonic()
     if options["size"] and options["scale"]:
         raise click.UsageError("Give --size or --scale, not both.")
-    if not all(map(find_spec, ("torch", "onnx"))):
-        raise InputError("training needs torch and onnx. In the project's folder, run: pip install '.[train]'")
+    if not all(map(find_spec, ("torch", "torchvision", "timm"))):
+        raise InputError("training needs torch and timm. In the project's folder, run: pip install '.[train]'")
     from appliance.datasets.folder import read_origin
     from appliance.datasets.report import describe
     from appliance.training.build import build_bundle
     from appliance.training.plan import Plan
 
     stated = {key: value for key in _ORIGIN_KEYS if (value := options.pop(key)) is not None}
-    plan = Plan(**options)
+    plan = Plan(**options | {key: options[key] or "" for key in ("net", "mirrors")})
     scores = build_bundle(plan, read_origin(plan.data).model_copy(update=stated), _recipe(context), started)
     click.echo(f"{describe(scores)}\n\nThe bundle is in {plan.out}")
 
@@ -69,5 +78,8 @@ def _recipe(context: click.Context) -> str:
             and option.name != "terms"
         ):
             for each in value if isinstance(value, tuple) else [value]:
-                words += option.opts if each is True else [*option.opts, getattr(each, "name", str(each))]
+                if isinstance(each, bool):
+                    words += option.opts if each else option.secondary_opts
+                else:
+                    words += [*option.opts, getattr(each, "name", str(each))]
     return shlex.join(words)

@@ -19,6 +19,7 @@ SHIPPED = Path(__file__).parents[1] / "shipped"
 SCALE_TOLERANCE = 0.15
 
 Sensor = Literal["cage", "mmwave", "camera", "xray"]
+Arch = Literal["yolo", "heatmap", "frcnn", "hyper", "mcrpn", "taught", "ultralytics"]
 
 
 class Origin(Settings):
@@ -33,7 +34,7 @@ class Origin(Settings):
 
 class Manifest(Settings):
     format: Literal[1] = 1
-    arch: Literal["yolo"] = "yolo"
+    arch: Arch = "yolo"
     sha256: str
     origin: Origin
     preprocess: Preprocess

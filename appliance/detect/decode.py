@@ -27,6 +27,12 @@ def overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return shared / np.maximum((a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - shared, 1e-9)
 
 
+def suppress(kinds: np.ndarray, scores: np.ndarray, boxes: np.ndarray, same: float = _SAME_OBJECT) -> np.ndarray:
+    """Indices, best first, of the boxes that no better box of their class overlaps by more than `same`."""
+    sized = np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]])
+    return np.asarray(cv2.dnn.NMSBoxesBatched(sized, scores, kinds.astype(np.int32), 0, same), int)[:MAX_DETECTIONS]
+
+
 def decode(logits: np.ndarray, reaches: np.ndarray, floors: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Classes, logits and boxes, best first, from maps [classes, h, w] and [4, h, w] and each class's lowest logit."""
     found = np.flatnonzero(logits >= floors[:, None, None])
@@ -40,8 +46,7 @@ def decode(logits: np.ndarray, reaches: np.ndarray, floors: np.ndarray) -> tuple
     boxes[:, 2:] = np.maximum(boxes[:, 2:], boxes[:, :2] + 1)
     grown = boxes + SLACK * OUTWARD
     scores = sigmoid(strengths)
-    sized = np.hstack([grown[:, :2], grown[:, 2:] - grown[:, :2]])
-    kept = np.asarray(cv2.dnn.NMSBoxesBatched(sized, scores, kinds.astype(np.int32), 0, _SAME_OBJECT))[:MAX_DETECTIONS]
+    kept = suppress(kinds, scores, grown)
     # The cells that a survivor beat still know something of where its edges are.
     votes = (
         (overlaps(grown[kept], grown) >= _VOTES) * (kinds[kept, None] == kinds) * np.square(scores, dtype=np.float32)

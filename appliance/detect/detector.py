@@ -2,19 +2,29 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from importlib import import_module
 
 import numpy as np
 import onnxruntime
 
-from appliance.detect.bundle import MODEL, Bundle
-from appliance.detect.decode import decode, logit, sigmoid
-from appliance.detect.preprocess import padded, stack
+from appliance.detect.bundle import MODEL, Arch, Bundle
+from appliance.detect.preprocess import padded
+from appliance.detect.reader import Found, Reader
+from appliance.detect.tiles import read_in_tiles, too_large
 from appliance.errors import InputError
 from appliance.records import Detection, Verdict
 
-INPUT = "pixels"
-OUTPUTS = ("logits", "reaches")
+_READERS = {
+    "yolo": ("one_stage", "OneStageReader"),
+    "heatmap": ("heatmap", "HeatmapReader"),
+    "frcnn": ("two_stage", "TwoStageReader"),
+    "hyper": ("two_stage", "TwoStageReader"),
+    "mcrpn": ("two_stage", "TwoStageReader"),
+    "taught": ("taught", "TaughtReader"),
+    "ultralytics": ("ultralytics", "UltralyticsReader"),
+}
+_ROUNDING = 1e-6  # a reader may compare in float32, or as logits
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,16 +32,18 @@ class Sighting:
     """What the detector made of one image.
 
     `score` is the highest of any class that rejects, before any threshold, and `verdict` is what the bundle's own
-    thresholds make of the image. `input` is the height and width that the network saw.
+    thresholds make of the image. `input` is the height and width that the network saw. `heat`, where the
+    architecture makes one, is a coarse map of scores that spans the image.
     """
 
     detections: tuple[Detection, ...]
     score: float
     verdict: Verdict
     input: tuple[int, int]
+    heat: np.ndarray | None = field(default=None, compare=False)
 
 
-def _open_session(model: bytes, threads: int) -> onnxruntime.InferenceSession:
+def open_session(model: bytes, threads: int) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
@@ -40,48 +52,52 @@ def _open_session(model: bytes, threads: int) -> onnxruntime.InferenceSession:
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
+def _reader(arch: Arch, session: onnxruntime.InferenceSession) -> Reader:
+    module, name = _READERS[arch]
+    return getattr(import_module(f"appliance.detect.{module}"), name)(session)
+
+
 class Detector:
     def __init__(self, bundle: Bundle, threads: int = 2) -> None:
         self.bundle = bundle
         try:
-            self._session = _open_session(bundle.model, threads)
+            self._reader = _reader(bundle.manifest.arch, open_session(bundle.model, threads))
         except Exception as error:  # ONNX Runtime's errors share no base class
             raise InputError(f"{bundle.folder / MODEL}: cannot be loaded ({error}). Train the bundle again.") from None
-        if self._session.get_outputs()[0].shape[1] != len(bundle.classes):
+        if self._reader.classes != len(bundle.classes):
             raise InputError(f"{bundle.folder}: 'classes' is not the list that it was trained with. Restore the list.")
-        self._floors = logit(np.array([bundle.thresholds[name] for name in bundle.classes])).astype(np.float32)
+        self._thresholds = np.array([bundle.thresholds[name] for name in bundle.classes])
         self._rejecting = np.isin(bundle.classes, bundle.rejecting)
 
     def detect(self, images: Sequence[np.ndarray], min_score: float | None = None) -> list[Sighting]:
         """A sighting an image. Detections are those over `min_score`, or without it over the bundle's thresholds."""
-        floors = self._floors if min_score is None else np.full_like(self._floors, logit(np.array(min_score)))
+        wanted = self._thresholds if min_score is None else np.full_like(self._thresholds, min_score)
         prepared = [self.bundle.manifest.preprocess(image) for image in images]
-        batches = defaultdict(list)
+        batches, found = defaultdict(list), {}
         for index, pixels in enumerate(prepared):
-            batches[padded(pixels.shape[0]), padded(pixels.shape[1])].append(index)
-        sightings = {}
-        for size, members in batches.items():
-            maps = self._session.run(OUTPUTS, {INPUT: stack([prepared[index] for index in members])})
-            for index, logits, reaches in zip(members, *maps, strict=True):
-                peaks = logits.max((1, 2))
-                if not np.isfinite(peaks).all():
-                    raise InputError(f"{self.bundle.folder / MODEL}: gives no numbers. Train the bundle again.")
-                rejects = (peaks >= self._floors)[self._rejecting].any()
-                sightings[index] = Sighting(
-                    self._detections(logits, reaches, floors, images[index], prepared[index]),
-                    float(sigmoid(peaks[self._rejecting].max())),
-                    Verdict.REJECT if rejects else Verdict.PASS,
-                    size,
-                )
-        return [sightings[index] for index in range(len(images))]
+            if self._reader.tiles and too_large(pixels):
+                found[index] = read_in_tiles(self._reader, pixels, np.minimum(wanted, self._thresholds))
+            else:
+                batches[padded(pixels.shape[0]), padded(pixels.shape[1])].append(index)
+        for members in batches.values():
+            found.update(zip(members, self._reader([prepared[index] for index in members], wanted), strict=True))
+        return [self._sighting(found[index], wanted, image, prepared[index]) for index, image in enumerate(images)]
 
-    def _detections(
-        self, logits: np.ndarray, reaches: np.ndarray, floors: np.ndarray, image: np.ndarray, prepared: np.ndarray
-    ) -> tuple[Detection, ...]:
-        kinds, strengths, boxes = decode(logits, reaches, floors)
+    def _sighting(self, found: Found, wanted: np.ndarray, image: np.ndarray, prepared: np.ndarray) -> Sighting:
+        if not np.isfinite(found.peaks).all():
+            raise InputError(f"{self.bundle.folder / MODEL}: gives no numbers. Train the bundle again.")
         extent = np.array(image.shape[1::-1] * 2)
-        boxes = np.clip(boxes * extent / (prepared.shape[1::-1] * 2), 0, extent)
-        return tuple(
+        boxes = np.clip(found.boxes * extent / (prepared.shape[1::-1] * 2), 0, extent)
+        detections = tuple(
             Detection(self.bundle.classes[kind], score, tuple(box))
-            for kind, score, box in zip(kinds, sigmoid(strengths).tolist(), boxes.tolist(), strict=True)
+            for kind, score, box in zip(found.kinds, found.scores.tolist(), boxes.tolist(), strict=True)
+            if score >= wanted[kind] - _ROUNDING
+        )
+        rejects = (found.peaks >= self._thresholds)[self._rejecting].any()
+        return Sighting(
+            detections,
+            float(found.peaks[self._rejecting].max()),
+            Verdict.FAULT if found.unusable else Verdict.REJECT if rejects else Verdict.PASS,
+            found.input or (padded(prepared.shape[0]), padded(prepared.shape[1])),
+            found.heat,
         )

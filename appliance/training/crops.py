@@ -8,31 +8,42 @@ from collections import Counter, deque
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 
 from appliance.datasets.sample import Sample
-from appliance.detect.decode import STRIDE
-from appliance.detect.preprocess import GREY, Preprocess
+from appliance.detect.preprocess import GREY, Preprocess, padded
 from appliance.errors import InputError
 from appliance.pictures import read_image
+from appliance.training.augment import Augment, overlaid, placement, relight, visible, warp
 
 CACHE_BYTES = 4 << 30
+DEFAULT_SIDE = 192
 _ON_OBJECT = 0.5
 _ON_MISTAKE = 0.2
 _MISTAKE_SCORE = 0.2
-_LEAST_VISIBLE = 0.3
+
+Piece = tuple[int, np.ndarray, np.ndarray]
+"""Where a part of a crop came from: its sample, the matrix from there, and its corner in the crop."""
 
 
 class Batch(NamedTuple):
     pixels: np.ndarray  # uint8 [n, side, side, channels]
     objects: np.ndarray  # float32 rows of image, class, x0, y0, x1, y1
-    sources: list[tuple[int, np.ndarray, np.ndarray]]  # each crop's sample, and its zoom and shift from there
+    sources: list[list[Piece]]
 
 
 class Crops:
-    def __init__(self, samples: Iterable[Sample], classes: Sequence[str], preprocess: Preprocess) -> None:
-        self._preprocess = preprocess
+    """Crops have `side` pixels a side. Without it they are as large as the images, up to DEFAULT_SIDE."""
+
+    def __init__(
+        self,
+        samples: Iterable[Sample],
+        classes: Sequence[str],
+        preprocess: Preprocess,
+        side: int | None,
+        augment: Augment,
+    ) -> None:
+        self._preprocess, self._augment = preprocess, augment
         self._samples: list[Sample] = []
         self._objects: list[np.ndarray] = []
         self._cache: dict[int, np.ndarray] = {}
@@ -47,34 +58,57 @@ class Crops:
             held += pixels.nbytes
             if held < CACHE_BYTES:
                 self._cache[index] = pixels
+        self.side = padded(side or min(DEFAULT_SIDE, int(np.max(self.sizes))))
         self._spots = [(index, row) for index, rows in enumerate(self._objects) for row in rows]
         counts = Counter(row[0] for _, row in self._spots)
         self._odds = np.cumsum([counts[row[0]] ** -0.5 for _, row in self._spots])
         self._mistakes: deque[tuple[int, np.ndarray]] = deque(maxlen=512)
 
-    def batch(self, rng: np.random.Generator, count: int, side: int, flips: str, jitter: float) -> Batch:
+    def batch(self, rng: np.random.Generator, count: int, augment: Augment | None = None) -> Batch:
         crops, objects, sources = [], [], []
         for slot in range(count):
-            index, spot = self._choose(rng)
-            pixels = (
-                self._cache[index] if index in self._cache else self._preprocess(read_image(self._samples[index].path))
-            )
-            zoom, shift = _placement(rng, np.array(pixels.shape[1::-1]), spot, side, flips, jitter)
-            crops.append(_warp(rng, pixels, zoom, shift, side, jitter))
-            objects += [(slot, *row) for row in _visible(self._objects[index], zoom, shift, side)]
-            sources.append((index, zoom, shift))
+            crop, rows, pieces = self._crop(rng, augment or self._augment)
+            crops.append(crop)
+            objects += [(slot, *row) for row in rows]
+            sources.append(pieces)
         return Batch(np.stack(crops), np.array(objects, np.float32).reshape(-1, 6), sources)
 
     def note_mistakes(self, batch: Batch, false_scores: np.ndarray) -> None:
         """Remember the worst false alarm of each crop, from scores [n, h, w] that are zero near real objects."""
-        for (index, zoom, shift), scores in zip(batch.sources, false_scores, strict=True):
-            if scores.max() > _MISTAKE_SCORE:
-                cell = np.array(np.unravel_index(scores.argmax(), scores.shape)[::-1])
-                self._mistakes.append((index, ((cell + 0.5) * STRIDE - shift) / zoom))
+        for pieces, scores in zip(batch.sources, false_scores, strict=True):
+            if pieces and scores.max() > _MISTAKE_SCORE:
+                spot = (np.array(np.unravel_index(scores.argmax(), scores.shape)) + 0.5)[::-1] * self.side / len(scores)
+                index, matrix, corner = next(piece for piece in reversed(pieces) if (spot >= piece[2]).all())
+                self._mistakes.append((index, np.linalg.solve(matrix[:, :2], spot - corner - matrix[:, 2])))
+
+    def _crop(self, rng: np.random.Generator, augment: Augment) -> tuple[np.ndarray, np.ndarray, list[Piece]]:
+        whole, corner, draw = np.full(2, self.side), np.zeros(2, int), rng.random()
+        if draw < augment.overlay:
+            (first, rows, _), (second, more, _) = (self._piece(rng, whole, augment, outside) for outside in (GREY, 255))
+            return relight(rng, overlaid(rng, first, second), augment.jitter), np.vstack([rows, more]), []
+        parts = [(corner, whole)]
+        if draw < augment.overlay + augment.mosaic:
+            cut = rng.permutation([0, int(self.side * rng.uniform(0.35, 0.65))])
+            parts = [(corner, np.where(cut, cut, whole)), (cut, whole - cut)]
+        crop, objects, pieces = np.empty((*whole, self._preprocess.channels), np.uint8), [], []
+        for corner, window in parts:
+            pixels, rows, source = self._piece(rng, window, augment)
+            crop[corner[1] :, corner[0] :][: window[1], : window[0]] = relight(rng, pixels, augment.jitter)
+            objects.append(rows + np.r_[0, corner, corner])
+            pieces.append((*source, corner))
+        return crop, np.vstack(objects), pieces
+
+    def _piece(
+        self, rng: np.random.Generator, window: np.ndarray, augment: Augment, outside: int = GREY
+    ) -> tuple[np.ndarray, np.ndarray, tuple[int, np.ndarray]]:
+        index, spot = self._choose(rng)
+        pixels = self._cache[index] if index in self._cache else self._preprocess(read_image(self._samples[index].path))
+        matrix = placement(rng, np.array(pixels.shape[1::-1]), spot, window, augment)
+        return warp(pixels, matrix, window, outside), visible(self._objects[index], matrix, window), (index, matrix)
 
     def _choose(self, rng: np.random.Generator) -> tuple[int, np.ndarray]:
         draw = rng.random()
-        if draw < _ON_OBJECT:
+        if draw < _ON_OBJECT and self._spots:
             index, row = self._spots[np.searchsorted(self._odds, rng.random() * self._odds[-1])]
             return index, (row[1:3] + row[3:]) / 2
         if draw < _ON_OBJECT + _ON_MISTAKE and len(self._mistakes) > 64:
@@ -86,42 +120,8 @@ class Crops:
 def _objects(sample: Sample, classes: Sequence[str], original: np.ndarray, prepared: np.ndarray) -> np.ndarray:
     """Rows of class and box in the prepared image."""
     extent, rows = np.array(original.shape[1::-1] * 2), []
-    for name, box in sample.labels:
+    for name, box in (label for label in sample.labels if label.name in classes):
         if (box[:2] > extent[:2]).any() or min(box[2:]) < 0:
             raise InputError(f"{sample.path}: the box of '{name}' lies outside the image. Label it at this size.")
         rows.append([classes.index(name), *np.clip(box, 0, extent) / extent * (prepared.shape[1::-1] * 2)])
     return np.reshape(rows, (-1, 5))
-
-
-def _placement(
-    rng: np.random.Generator, extent: np.ndarray, spot: np.ndarray, side: int, flips: str, jitter: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """crop = image * zoom + shift, with `spot` in view and little of the crop left empty."""
-    zoom = np.ones(2)
-    if rng.random() < 0.6:  # the rest keep whole pixels, because resampling smooths the noise that inference will see
-        zoom = np.exp(jitter * (rng.uniform(-1, 1) + rng.uniform(-0.5, 0.5, 2)))
-    spare = side - extent * zoom
-    shift = rng.uniform(0.1, 0.9, 2) * side - spot * zoom
-    margin = rng.uniform(0, side / 8, 2)
-    shift = np.round(np.clip(shift, np.minimum(spare, 0) - margin, np.maximum(spare, 0) + margin))
-    flipped = np.array(["h" in flips, "v" in flips]) & (rng.random(2) < 0.5)
-    return np.where(flipped, -zoom, zoom), np.where(flipped, side - shift, shift)
-
-
-def _warp(
-    rng: np.random.Generator, pixels: np.ndarray, zoom: np.ndarray, shift: np.ndarray, side: int, jitter: float
-) -> np.ndarray:
-    matrix = np.column_stack([np.diag(zoom), shift + (zoom - 1) / 2])  # OpenCV counts from pixel centres
-    crop = cv2.warpAffine(pixels, matrix, (side, side), borderValue=(GREY,) * 3)
-    gain, lift = np.exp(jitter * rng.uniform(-1, 1)), jitter * rng.uniform(-48, 48)
-    return cv2.addWeighted(crop, gain, crop, 0, GREY * (1 - gain) + lift).reshape(side, side, -1)
-
-
-def _visible(rows: np.ndarray, zoom: np.ndarray, shift: np.ndarray, side: int) -> np.ndarray:
-    corners = np.sort(rows[:, 1:].reshape(-1, 2, 2) * zoom + shift, 1)
-    cut = corners.clip(0, side)
-    seen, whole = cut[:, 1] - cut[:, 0], corners[:, 1] - corners[:, 0]
-    # An object larger than the crop counts as soon as it fills enough of the crop.
-    share = ((seen + 1e-3) / (np.minimum(whole, side) + 1e-3)).prod(1)
-    inside = ((corners[:, 1] > 0) & (corners[:, 0] < side)).all(1)
-    return np.column_stack([rows[:, 0], cut.reshape(-1, 4)])[inside & (share >= _LEAST_VISIBLE)]

@@ -1,13 +1,12 @@
 """A trained network as ONNX, in FP32 and in static INT8. Both take the prepared bytes, [n, h, w, channels].
 
 Weights keep to seven bits: without VNNI a CPU adds two byte products in 16 bits, and full weights would saturate.
-The two output layers stay in floating point, as they are cheap and their precision is the scores' and boxes'.
 """
 
 import logging
 import tempfile
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -16,8 +15,9 @@ import torch
 from onnx import TensorProto, helper, numpy_helper
 from onnxruntime import quantization
 
-from appliance.detect.detector import INPUT, OUTPUTS
-from appliance.detect.preprocess import GREY, MULTIPLE, UNIT
+from appliance.detect.preprocess import GREY, UNIT
+from appliance.detect.reader import INPUT
+from appliance.training.trainee import Trainee
 
 _FLOATS = "floats"
 _BYTE_CODING = {"scale": np.array(UNIT, np.float32), "zero_point": np.array(GREY, np.uint8)}
@@ -36,19 +36,18 @@ class _Calibration(quantization.CalibrationDataReader):
         return next(self._feeds, None)
 
 
-def export(network: torch.nn.Module, channels: int, batches: Iterable[np.ndarray]) -> tuple[bytes, bytes]:
+def export(network: Trainee, batches: Sequence[np.ndarray]) -> tuple[bytes, bytes]:
     """The FP32 model, and the INT8 model with its ranges measured on `batches` of training crops."""
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
         plain, quantised = Path(folder, "fp32.onnx"), Path(folder, "int8.onnx")
-        axes = {name: {0: "n", 2: f"{name}_h", 3: f"{name}_w"} for name in (_FLOATS, *OUTPUTS)}
-        example = torch.zeros(1, channels, MULTIPLE, MULTIPLE)
+        example = torch.from_numpy(as_floats(batches[0][:2]))
         torch.onnx.export(
             network.eval(),
             (example,),
             plain,
             input_names=[_FLOATS],
-            output_names=list(OUTPUTS),
-            dynamic_axes=axes,
+            output_names=list(network.outputs),
+            dynamic_axes={_FLOATS: {0: "n", 2: "h", 3: "w"}, **network.outputs},
             opset_version=17,
             dynamo=False,
         )
@@ -62,7 +61,7 @@ def export(network: torch.nn.Module, channels: int, batches: Iterable[np.ndarray
                 per_channel=True,
                 reduce_range=True,
                 activation_type=quantization.QuantType.QUInt8,
-                nodes_to_exclude=[node.name for node in model.graph.node if node.output[0] in OUTPUTS],
+                nodes_to_exclude=network.float_nodes(model.graph),
                 extra_options={
                     "CalibMovingAverage": True,
                     "CalibMovingAverageConstant": 0.1,
@@ -72,7 +71,11 @@ def export(network: torch.nn.Module, channels: int, batches: Iterable[np.ndarray
             )
         finally:
             logging.disable(logging.NOTSET)
-        return _taking_bytes(model, channels), _taking_bytes(onnx.load(quantised), channels)
+        models = model, onnx.load(quantised)
+    for each in models:
+        helper.set_model_props(each, network.metadata())
+    fp32, int8 = (_taking_bytes(each, batches[0].shape[3]) for each in models)
+    return fp32, int8
 
 
 def _taking_bytes(model: onnx.ModelProto, channels: int) -> bytes:

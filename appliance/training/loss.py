@@ -12,7 +12,6 @@ from torch.nn import functional
 from appliance.detect.decode import OUTWARD, SLACK, STRIDE
 
 CELLS_AN_OBJECT = 10
-_OUTWARD = torch.from_numpy(OUTWARD)
 
 
 def _overlap(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
@@ -25,13 +24,14 @@ def _overlap(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
 
 def _assign(scores: Tensor, boxes: Tensor, centres: Tensor, objects: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The object, the cell and the target score of every cell that answers for one."""
-    images, kinds, truth = objects[:, 0].long(), objects[:, 1].long(), objects[:, None, 2:] + SLACK * _OUTWARD
-    inside = ((truth - centres) * _OUTWARD >= 0).all(-1)
+    outward = boxes.new_tensor(OUTWARD)
+    images, kinds, truth = objects[:, 0].long(), objects[:, 1].long(), objects[:, None, 2:] + SLACK * outward
+    inside = ((truth - centres) * outward >= 0).all(-1)
     iou = _overlap(boxes[images], truth)[0].clamp(min=0.01) * inside
     fitness = scores[images, :, kinds].clamp(min=1e-4).sqrt() * iou**4
     best = fitness.topk(min(CELLS_AN_OBJECT, fitness.shape[1])).indices
     claim = torch.zeros_like(iou).scatter(1, best, iou.gather(1, best))
-    strongest = torch.zeros(boxes.shape[:2]).scatter_reduce(0, images[:, None].expand_as(claim), claim, "amax")
+    strongest = boxes.new_zeros(boxes.shape[:2]).scatter_reduce(0, images[:, None].expand_as(claim), claim, "amax")
     won = (claim > 0) & (claim == strongest[images])
     fitness, iou = fitness * won, iou * won
     target = fitness / fitness.amax(1, keepdim=True).clamp(min=1e-20) * iou.amax(1, keepdim=True)
@@ -45,20 +45,21 @@ def detection_loss(logits: Tensor, reaches: Tensor, objects: Tensor) -> tuple[Te
     """
     count, _, height, width = logits.shape
     logits, reaches = (part.float().permute(0, 2, 3, 1).flatten(1, 2) for part in (logits, reaches))
-    rows, columns = torch.meshgrid(torch.arange(height), torch.arange(width), indexing="ij")
+    outward = logits.new_tensor(OUTWARD)
+    rows, columns = torch.meshgrid(*(torch.arange(n, device=logits.device) for n in (height, width)), indexing="ij")
     centres = (torch.stack([columns, rows, columns, rows], -1).flatten(0, 1) + 0.5) * STRIDE
-    boxes = centres + _OUTWARD * (STRIDE * reaches.clamp(-8, 8).sinh() + SLACK)
+    boxes = centres + outward * (STRIDE * reaches.clamp(-8, 8).sinh() + SLACK)
     scores = logits.sigmoid()
     owner, cell, quality = _assign(scores.detach(), boxes.detach(), centres, objects)
     image, kind, truth = objects[owner, 0].long(), objects[owner, 1].long(), objects[owner, 2:]
 
     target = torch.zeros_like(logits).index_put((image, cell, kind), quality)
     naming = functional.binary_cross_entropy_with_logits(logits, target, reduction="none") * (scores - target) ** 2
-    iou, waste = _overlap(boxes[image, cell], truth + SLACK * _OUTWARD)
-    wanted = ((truth - centres[cell]) * _OUTWARD / STRIDE).asinh()
+    iou, waste = _overlap(boxes[image, cell], truth + SLACK * outward)
+    wanted = ((truth - centres[cell]) * outward / STRIDE).asinh()
     placing = 1 - iou + waste + 0.25 * (reaches[image, cell] - wanted).abs().mean(1)
     loss = (naming.sum() + 1.5 * (placing * quality).sum()) / quality.sum().clamp(min=count / 4)
 
-    near = ((objects[:, None, 2:] - centres) * _OUTWARD >= -2 * STRIDE).all(-1).float()
-    clear = torch.zeros(count, len(centres)).index_add(0, objects[:, 0].long(), near) == 0
+    near = ((objects[:, None, 2:] - centres) * outward >= -2 * STRIDE).all(-1).float()
+    clear = near.new_zeros(count, len(centres)).index_add(0, objects[:, 0].long(), near) == 0
     return loss, (scores.detach().amax(2) * clear).view(count, height, width)

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from appliance.detect.bundle import Arch
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -10,16 +12,22 @@ class Plan:
 
     data: Path
     out: Path
-    arch: str
+    arch: Arch
     minutes: float
     steps: int | None
+    patience: int
+    batch: int | None
     net: str
+    pretrained: bool
     size: int | None
     scale: float | None
     crop: int | None
     level: bool
     flips: str
     jitter: float
+    mosaic: float
+    overlay: float | None
+    mirrors: str
     harmless: tuple[str, ...]
     false_rejects: float | None
     start: Path | None

@@ -16,6 +16,7 @@ from appliance.detect.decode import overlaps
 from appliance.detect.preprocess import GREY, Preprocess
 from appliance.errors import InputError
 from appliance.pictures import read_image
+from appliance.training.augment import Augment
 from appliance.training.crops import Crops
 
 OPTIONS = ("--net", "tiny", "--scale", 0.5, "--crop", 64, "--harmless", "logo", "--threads", 1)
@@ -127,7 +128,7 @@ def test_a_changed_model_or_a_misspelt_class_is_refused(bundle, tmp_path):
 
 def test_boxes_follow_their_objects_through_augmentation(data):
     pits = [sample for sample in read_folder(data / "train") if sample.labels and sample.labels[0].name == "pit"]
-    batch = Crops(pits, ["pit"], Preprocess(channels=1)).batch(np.random.default_rng(0), 40, 96, "h,v", 0.25)
+    batch = Crops(pits, ["pit"], Preprocess(channels=1), 96, Augment("h,v,t", 0.25)).batch(np.random.default_rng(0), 40)
     assert len(batch.objects) > 20
     for slot, _, *box in batch.objects:
         x, y, w, h = cv2.boundingRect((batch.pixels[int(slot), ..., 0] < GREY - 50).astype(np.uint8))

@@ -1,0 +1,39 @@
+"""Runs the one-stage network, on the picture alone or on its mirror images as well."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from onnxruntime import InferenceSession
+
+from appliance.detect.decode import decode, logit, sigmoid
+from appliance.detect.preprocess import stack
+from appliance.detect.reader import INPUT, Found
+
+OUTPUTS = ("logits", "reaches")
+MIRRORS = "mirrors"
+"""Metadata: `h`, `v` or `h,v`. The maps of those mirror images are averaged with the picture's own."""
+
+
+class OneStageReader:
+    tiles = True
+
+    def __init__(self, session: InferenceSession) -> None:
+        self._session = session
+        self.classes = session.get_outputs()[0].shape[1]
+        mirrors = session.get_modelmeta().custom_metadata_map.get(MIRRORS, "")
+        self._senses = [(y, x) for y in (1, -1)[: 1 + ("v" in mirrors)] for x in (1, -1)[: 1 + ("h" in mirrors)]]
+
+    def __call__(self, prepared: Sequence[np.ndarray], floors: np.ndarray) -> list[Found]:
+        batch, lowest, found = stack(prepared), logit(floors).astype(np.float32), []
+        looks = [self._maps(batch, *senses) for senses in self._senses]
+        maps = looks[0] if len(looks) == 1 else (np.mean(each, 0) for each in zip(*looks, strict=True))
+        for logits, reaches in zip(*maps, strict=True):
+            kinds, strengths, boxes = decode(logits, reaches, lowest)
+            found.append(Found(sigmoid(logits.max((1, 2))), kinds, sigmoid(strengths), boxes))
+        return found
+
+    def _maps(self, batch: np.ndarray, y: int, x: int) -> tuple[np.ndarray, np.ndarray]:
+        logits, reaches = self._session.run(OUTPUTS, {INPUT: np.ascontiguousarray(batch[:, ::y, ::x])})
+        if x < 0 or y < 0:
+            reaches = reaches[:, [1 - x, 2 - y, 1 + x, 2 + y]]
+        return logits[:, :, ::y, ::x], reaches[:, :, ::y, ::x]

@@ -1,0 +1,44 @@
+"""A large picture is judged in overlapping tiles, so memory stays bounded and no defect is shrunk away.
+
+Each tile answers for the boxes centred in its core. The cores cover the picture once, and MARGIN more is shown round
+each, so an object near a seam is seen whole and reported once.
+"""
+
+from collections.abc import Iterator
+from itertools import pairwise, product
+
+import numpy as np
+
+from appliance.detect.decode import suppress
+from appliance.detect.preprocess import MULTIPLE, padded
+from appliance.detect.reader import Found, Reader
+
+CORE = 2048
+MARGIN = 6 * MULTIPLE
+
+
+def too_large(prepared: np.ndarray) -> bool:
+    return prepared.shape[0] * prepared.shape[1] > (CORE + MARGIN) ** 2
+
+
+def read_in_tiles(reader: Reader, prepared: np.ndarray, floors: np.ndarray) -> Found:
+    peaks, parts = [], []
+    for (y0, y1), (x0, x1) in product(*map(_cores, prepared.shape[:2])):
+        top, left = max(y0 - MARGIN, 0), max(x0 - MARGIN, 0)
+        (found,) = reader([prepared[top : y1 + MARGIN, left : x1 + MARGIN]], floors)
+        boxes = found.boxes + np.array([left, top] * 2)
+        centres = ((boxes[:, :2] + boxes[:, 2:]) / 2).clip(0, prepared.shape[1::-1])
+        # Two tiles may place one centre on either side of their seam, so cores overlap a little and twins are merged.
+        own = ((centres >= np.array([x0, y0]) - MULTIPLE) & (centres <= np.array([x1, y1]) + MULTIPLE)).all(1)
+        peak = np.minimum(found.peaks, np.nextafter(floors, 0))  # what a tile saw in its margin is another's to tell
+        np.maximum.at(peak, found.kinds[own], found.scores[own])
+        peaks.append(peak)
+        parts.append((found.kinds[own], found.scores[own], boxes[own]))
+    kinds, scores, boxes = map(np.concatenate, zip(*parts, strict=True))
+    kept = suppress(kinds, scores, boxes)
+    return Found(np.max(peaks, 0), kinds[kept], scores[kept], boxes[kept])
+
+
+def _cores(side: int) -> Iterator[tuple[int, int]]:
+    step = padded(-(-side // -(-side // CORE)))
+    return pairwise([*range(0, side, step), side])
