@@ -13,6 +13,16 @@ from appliance.errors import InputError
 
 _ORIGIN_KEYS = ("sensor", "subject", "mm_per_px", "terms")
 _NETS = ("tiny", "small", "medium", "mobilenet", "resnet18", "resnet50", "vgg16")
+_TWO_STAGE = ("frcnn", "hyper", "mcrpn")
+_ARCHS = ("yolo", "heatmap", *_TWO_STAGE)
+_ONLY_FOR = {
+    "mirrors": ("yolo",),
+    "schedule": _TWO_STAGE,
+    "anchors": _TWO_STAGE,
+    "branches": ("mcrpn",),
+    "modules": ("mcrpn",),
+}
+_BRANCHES = ("4,8,16", "4,8", "4,16", "8,16", "4", "8", "16")
 _FLIPS = ("h,v,t", "h,v", "h", "v", "none")
 _SHARE = click.FloatRange(0, 1)
 _POSITIVE = click.FloatRange(0, min_open=True)
@@ -21,7 +31,7 @@ _POSITIVE = click.FloatRange(0, min_open=True)
 @click.command()
 @click.argument("data", type=click.Path(path_type=Path))
 @click.option("--out", required=True, type=click.Path(file_okay=False, path_type=Path), help="The bundle's folder.")
-@click.option("--arch", type=click.Choice(["yolo"]), default="yolo", help="The kind of detector.")
+@click.option("--arch", type=click.Choice(_ARCHS), default="yolo", help="The kind of detector.")
 @click.option("--minutes", type=_POSITIVE, default=20.0, help="Time for the whole run, export included.")
 @click.option("--steps", type=click.IntRange(1), help="End after this many steps, if that comes before --minutes.")
 @click.option("--patience", type=click.IntRange(0), default=1000, help="Steps without gain that end a run. 0: never.")
@@ -37,6 +47,10 @@ _POSITIVE = click.FloatRange(0, min_open=True)
 @click.option("--mosaic", type=_SHARE, default=0.0, help="Share of crops that are pieced together from two images.")
 @click.option("--overlay", type=_SHARE, help="Share of crops that are two images multiplied.  [default: 0.25 for xray]")
 @click.option("--mirrors", type=click.Choice(["h", "v", "h,v"]), help="Judge these mirror images too (yolo): slower.")
+@click.option("--schedule", type=click.Choice(["joint", "alternating"]), default="joint", help="How two stages train.")
+@click.option("--anchors", type=click.Choice(["fitted", "paper"]), default="fitted", help="A two-stage net's anchors.")
+@click.option("--branches", type=click.Choice(_BRANCHES), default="4,8,16", help="The strides that mcrpn proposes at.")
+@click.option("--modules/--no-modules", default=True, help="Whether mcrpn has its dilated convolution modules.")
 @click.option("--harmless", multiple=True, metavar="LABEL", help="A class that is reported but does not reject.")
 @click.option("--false-rejects", type=click.FloatRange(0, 1), help="Most share of good images that may be rejected.")
 @click.option("--from", "start", type=click.Path(path_type=Path), help="Start from this bundle's weights.")
@@ -55,6 +69,9 @@ def command(context: click.Context, /, **options: Any) -> None:
     started = time.monotonic()
     if options["size"] and options["scale"]:
         raise click.UsageError("Give --size or --scale, not both.")
+    for name, archs in _ONLY_FOR.items():
+        if options["arch"] not in archs and _given(context, name):
+            raise click.UsageError(f"--{name} is only for --arch {', '.join(archs)}. Leave it out.")
     if not all(map(find_spec, ("torch", "torchvision", "timm"))):
         raise InputError("training needs torch and timm. In the project's folder, run: pip install '.[train]'")
     from appliance.datasets.folder import read_origin
@@ -63,9 +80,14 @@ def command(context: click.Context, /, **options: Any) -> None:
     from appliance.training.plan import Plan
 
     stated = {key: value for key in _ORIGIN_KEYS if (value := options.pop(key)) is not None}
+    options["branches"] = tuple(map(int, options["branches"].split(",")))
     plan = Plan(**options | {key: options[key] or "" for key in ("net", "mirrors")})
     scores = build_bundle(plan, read_origin(plan.data).model_copy(update=stated), _recipe(context), started)
     click.echo(f"{describe(scores)}\n\nThe bundle is in {plan.out}")
+
+
+def _given(context: click.Context, name: str) -> bool:
+    return context.get_parameter_source(name) is click.core.ParameterSource.COMMANDLINE
 
 
 def _recipe(context: click.Context) -> str:
@@ -73,10 +95,7 @@ def _recipe(context: click.Context) -> str:
     words = ["linesift", "train", context.params["data"].absolute().name]
     for option in context.command.params[1:]:
         value = context.params[str(option.name)]
-        if (
-            context.get_parameter_source(str(option.name)) is click.core.ParameterSource.COMMANDLINE
-            and option.name != "terms"
-        ):
+        if _given(context, str(option.name)) and option.name != "terms":
             for each in value if isinstance(value, tuple) else [value]:
                 if isinstance(each, bool):
                     words += option.opts if each else option.secondary_opts

@@ -1,13 +1,37 @@
 """From a plan to the network that it asks for."""
 
+from collections.abc import Sequence
+
+import numpy as np
+
+from appliance.datasets.sample import Sample
+from appliance.errors import InputError
 from appliance.training.backbones import PLAIN, Backbone, plain_backbone
+from appliance.training.heatmap import HeatMap, fitting_scale
 from appliance.training.one_stage import OneStage
 from appliance.training.plan import Plan
 from appliance.training.trainee import Trainee
 
 
-def make_network(plan: Plan, channels: int, classes: int) -> Trainee:
-    return OneStage(_backbone(plan, channels), classes, plan.mirrors)
+def make_network(plan: Plan, channels: int, classes: int, objects: np.ndarray) -> Trainee:
+    """`objects` has a row a training box, in prepared pixels: class, x0, y0, x1, y1."""
+    if plan.arch == "yolo":
+        return OneStage(_backbone(plan, channels), classes, plan.mirrors)
+    if plan.arch == "heatmap":
+        if plan.net not in PLAIN:
+            raise InputError(f"--arch heatmap: {plan.net} sees past a window's edge. Give --net {', '.join(PLAIN)}.")
+        return HeatMap(_backbone(plan, channels), classes, objects)
+    from appliance.training.two_stage import TwoStage  # torchvision takes seconds to import
+
+    options = {name: getattr(plan, name) for name in ("arch", "net", "schedule", "anchors", "branches", "modules")}
+    return TwoStage(_backbone(plan, channels), classes, objects, **options)
+
+
+def default_scale(plan: Plan, samples: Sequence[Sample]) -> float | None:
+    """Only the heat map, whose window is fixed, needs its objects at a certain size."""
+    if plan.arch != "heatmap" or plan.size:
+        return None
+    return fitting_scale(np.array([box for sample in samples for _, box in sample.labels]))
 
 
 def _backbone(plan: Plan, channels: int) -> Backbone:

@@ -19,7 +19,7 @@ from appliance.detect.detector import Detector
 from appliance.detect.preprocess import Preprocess
 from appliance.errors import InputError
 from appliance.pictures import read_image
-from appliance.training.architectures import make_network
+from appliance.training.architectures import default_scale, make_network
 from appliance.training.augment import Augment
 from appliance.training.card import write_card
 from appliance.training.crops import Crops
@@ -55,13 +55,13 @@ def build_bundle(plan: Plan, origin: Origin, command: str, started: float) -> Sc
     unseen = Crops(val, classes, preprocess, side, plain)
     held = [unseen.batch(rng, count) for _ in range(_HELD_BATCHES)]
 
-    network = make_network(plan, preprocess.channels, len(classes))
+    network = make_network(plan, preprocess.channels, len(classes), crops.objects)
     if plan.start:
         load_weights(network, plan.start, classes)
     plan.out.mkdir(parents=True, exist_ok=True)
     shapes = [(name, value.shape) for name, value in network.state_dict().items()]
     names = [(sample.path.name, sample.labels) for sample in train]
-    fit = Fit(network, plan, hashlib.sha256(repr((shapes, preprocess, names)).encode()).hexdigest())
+    fit = Fit(network, plan, hashlib.sha256(repr((shapes, plan.anchors, preprocess, names)).encode()).hexdigest())
     # Scoring two models on an image, or calibrating on it, costs no more than training on it.
     steps_after = np.prod(unseen.sizes, 1).sum() / (count * side**2) + _CALIBRATION_BATCHES
     seconds = 60 * plan.minutes - (time.monotonic() - started) - _EXPORT_SECONDS
@@ -98,5 +98,6 @@ def _preprocess(plan: Plan, samples: Sequence[Sample]) -> Preprocess:
     pictures = [read_image(sample.path) for sample in samples[:: max(1, len(samples) // 32)]]
     coloured = any(pixels.ndim == 3 and np.ptp(pixels[::4, ::4], axis=2).max() > 8 for pixels in pictures)
     large = np.median([max(pixels.shape) for pixels in pictures]) > _DEFAULT_SIDE
-    size = plan.size or (_DEFAULT_SIDE if large and not plan.scale else None)
-    return Preprocess(channels=3 if coloured else 1, size=size, scale=plan.scale or 1, level=plan.level)
+    scale = plan.scale or default_scale(plan, samples)
+    size = plan.size or (_DEFAULT_SIDE if large and not scale else None)
+    return Preprocess(channels=3 if coloured else 1, size=size, scale=scale or 1, level=plan.level)

@@ -60,6 +60,7 @@ class Crops:
                 self._cache[index] = pixels
         self.side = padded(side or min(DEFAULT_SIDE, int(np.max(self.sizes))))
         self._spots = [(index, row) for index, rows in enumerate(self._objects) for row in rows]
+        self.objects = np.vstack(self._objects)  # rows of class and box, in prepared pixels
         counts = Counter(row[0] for _, row in self._spots)
         self._odds = np.cumsum([counts[row[0]] ** -0.5 for _, row in self._spots])
         self._mistakes: deque[tuple[int, np.ndarray]] = deque(maxlen=512)

@@ -28,6 +28,10 @@ class Plan:
     mosaic: float
     overlay: float | None
     mirrors: str
+    schedule: str
+    anchors: str
+    branches: tuple[int, ...]
+    modules: bool
     harmless: tuple[str, ...]
     false_rejects: float | None
     start: Path | None
