@@ -1,6 +1,7 @@
 """`linesift record`."""
 
 import json
+import time
 from pathlib import Path
 
 import click
@@ -19,6 +20,9 @@ _SECONDS = click.FloatRange(0, min_open=True)
 @click.option("--wait", type=_SECONDS, default=60, metavar="SECONDS", help="Stop when no frame has come for this long.")
 @click.option("--job", type=int, help="Take this job's exposure and bundle. [default: the file's]")
 @click.option("--phantom", is_flag=True, help="Save one scan from a kiosk whose maintenance switch is on.")
+@click.option(
+    "--scans", type=click.IntRange(1, 10_000), help="With --phantom: save this many, each after Enter or --every."
+)
 @json_option
 def command(
     station: Path,
@@ -28,6 +32,7 @@ def command(
     wait: float,
     job: int | None,
     phantom: bool,
+    scans: int | None,
     as_json: bool,
 ) -> None:
     """Save frames from a line's camera, and judge them if its bundle can. Stop the station first.
@@ -47,10 +52,15 @@ def command(
 
         assert isinstance(config, kiosk.StationFile)
         forbid_core_dumps()
-        with naming(station):
-            files = [str(file) for file in record_phantom(config, out)]
-        click.echo(json.dumps({"out": str(out), "files": files}) if as_json else "\n".join(files))
+        for number in range(1, (scans or 1) + 1):
+            if number > 1:
+                _await_phantom(number, every)
+            with naming(station):
+                files = [str(file) for file in record_phantom(config, out)]
+            click.echo(json.dumps({"out": str(out), "files": files}) if as_json else "\n".join(files))
         return
+    if scans:
+        raise InputError("--scans goes with --phantom. For a line, give --frames.")
     from appliance.config.line import StationFile
     from appliance.sources.cameras import open_source
     from appliance.sources.recording import write_index
@@ -78,3 +88,10 @@ def command(
     saved = sum(take.file is not None for take in takes)
     summary = {"out": str(out), "frames": saved, "lost": len(takes) - saved, "judged": takes[0].verdict is not None}
     click.echo(json.dumps(summary) if as_json else f"{saved} frames are in {out}, and {len(takes) - saved} were lost.")
+
+
+def _await_phantom(number: int, every: float | None) -> None:
+    if every:
+        time.sleep(every)
+    else:
+        click.prompt(f"Set up scan {number}, leave the booth and press Enter", "", show_default=False, err=True)

@@ -173,7 +173,8 @@ def report(journal: Path, pairing: Pairing | None = None, last: int = 20) -> Rep
     items = 0
     with Reader(journal) as reader:
         for epoch, first, seen, left_out, _, until, taken_over in runs:
-            end = _last_item(reader, epoch, until) if taken_over is None or until else taken_over - 1
+            end = _last_item(reader, epoch, until)
+            end = end if taken_over is None else min(end, taken_over - 1)
             items += max(seen, end) - first + 1 - left_out
     latest = []
     for number, epoch, item, live, shadow in reversed(rows):

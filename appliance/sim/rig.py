@@ -56,6 +56,7 @@ class Rig:
             self.file.write_text(template(trial.kind), encoding="utf-8")
         config = load_station(trial.station or self.file)
         self.settings: dict[str, Any] = _pruned(config.model_dump(mode="json"), _given(trial.station or self.file))
+        self.challenge = config.challenge
         self.journal = config.journal.path if trial.attach else folder / "journal.db"
         self._theirs = set(_ends(self.settings)) if trial.station else set()
         self.settings["journal"] = {**self.settings.get("journal", {}), "path": str(self.journal), "reserve_mb": 4}
@@ -121,7 +122,7 @@ class Rig:
         self._gaps = None
 
     def records(self) -> list[Record]:
-        """This run's, in the order of their triggers."""
+        """This run's, samples included, in the order of their triggers."""
         with Reader(self.journal) as reader:
             return list(reader.records(Search(since=self.began)))
 

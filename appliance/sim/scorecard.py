@@ -13,7 +13,10 @@ from appliance.records import Verdict
 
 @dataclass(frozen=True, slots=True)
 class Fate:
-    """`passed` means that it reached the good side. `verdict` is the item's own, or None if it had none."""
+    """`passed` means that it reached the good side. `verdict` is the item's own, or None if it had none.
+
+    A challenge's `sample` is no product, and has escaped if it reached the good side with any verdict.
+    """
 
     item: int
     defective: bool
@@ -23,10 +26,11 @@ class Fate:
     latency_ms: float | None = None
     fault: str | None = None
     detail: Mapping[str, Any] = field(default_factory=dict)
+    sample: bool = False
 
     @property
     def escaped(self) -> bool:
-        return self.passed and self.verdict != Verdict.PASS
+        return self.passed and (self.sample or self.verdict != Verdict.PASS)
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,18 +44,18 @@ class Outcome:
 
 
 def score(outcome: Outcome) -> dict[str, Any]:
-    fates = outcome.fates
+    fates = [fate for fate in outcome.fates if not fate.sample]
     latencies = [fate.latency_ms for fate in fates if fate.latency_ms is not None]
     ranks = {"p50": 50, "p99": 99, "max": 100}
     return {
         "items": len(fates),
         "defective": sum(bool(fate.defective) for fate in fates),
         "passed": sum(bool(fate.passed) for fate in fates),
-        "escapes": sum(bool(fate.escaped) for fate in fates),
+        "escapes": sum(bool(fate.escaped) for fate in outcome.fates),
         "missed": sum(bool(fate.defective) and fate.verdict == Verdict.PASS for fate in fates),
         "false_rejects": sum(not fate.defective and fate.verdict == Verdict.REJECT for fate in fates),
         "faults": sum(fate.verdict in (Verdict.FAULT, None) for fate in fates),
-        "unaccounted": sum(not fate.accounted for fate in fates),
+        "unaccounted": sum(not fate.accounted for fate in outcome.fates),
         "injected": dict(outcome.injected),
         "belt_seconds": round(float(outcome.belt_seconds), 3),
         "latency_ms": {

@@ -24,6 +24,7 @@ from appliance.errors import InputError
 from appliance.journal.reader import Reader, Record, Search
 from appliance.pictures import draw_boxes, read_image, write_image
 from appliance.records import Detection
+from appliance.sim.challenger import Challenger, wait_for
 from appliance.sim.faults import schedule
 from appliance.sim.module import SimModule
 from appliance.sim.rig import Rig
@@ -68,8 +69,9 @@ def play(trial: Trial, rig: Rig) -> Outcome:
     settings, period = rig.settings, 60 / (trial.rate or RATE)
     if trial.frames is None or (trial.model is None and trial.station is None):
         raise InputError("a baggage lane plays real pictures. Give --frames LABELLED_FOLDER and --model BUNDLE.")
-    if trial.options:
-        raise InputError("--set: the baggage plant has no settings of its own. Leave it out.")
+    challenger = Challenger(trial, rig)
+    if set(trial.options) - {"challenge"} or challenger.before > 1:
+        raise InputError("--set: the baggage plant takes only challenge=0 or challenge=1. Leave out the rest.")
     bundle = load_bundle(settings["model"])
     if trial.station is None:
         settings |= short_lane(bundle, trial.rate)
@@ -90,13 +92,16 @@ def play(trial: Trial, rig: Rig) -> Outcome:
         settings["io"] = module.wiring
         rig.start(wait=False)
         rig.wait_ready()
+        if challenger.before:
+            wait_for(challenger.order("start"), rig)
+            bags = bags if challenger.passed else []
         lane = _Lane(rig, module, period)
         seconds = lane.run(bags)
         rig.stop()
     records, bags = rig.records(), [bag for bag in bags if bag.came]
     if trial.pictures is not None:
         _save_pictures(trial.pictures, bags, records)
-    return Outcome(_fates(rig, bags, records), lane.injected, seconds)
+    return Outcome(_fates(rig, bags, records), lane.injected, seconds, challenger.outcome)
 
 
 class _Lane:

@@ -1,11 +1,13 @@
 """People and an operator at a booth, in real time. They see only its lamps and its door, as real ones would."""
 
+import itertools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from appliance.config.kiosk import StationFile
 from appliance.errors import InputError
+from appliance.sim.challenger import Challenger, wait_for
 from appliance.sim.kiosk.controller import SimController, Sweep
 from appliance.sim.kiosk.visitors import Visitor
 from appliance.sim.module import SimModule
@@ -72,6 +74,23 @@ class Checkpoint:
         if fault == "station-kill":
             self._rig.start()
         return visit
+
+    def challenge(self, challenger: Challenger, phantoms: Sequence[Sweep]) -> list[Visit]:
+        """A technician turns the key, and has each phantom scanned on the mat until one fails."""
+        self._set("maintenance", bool(phantoms))
+        wait_for(challenger.order("start"), self._rig)
+        visits = []
+        for sweep in itertools.takewhile(lambda _: challenger.passed, phantoms):
+            visit = Visit(time.monotonic())
+            self._set("mat", True)
+            self._controller.sweep = sweep
+            wait_for(challenger.order("scan"), self._rig)
+            visit.opened, visit.left = self._opened(visit.entered), time.monotonic()
+            visits.append(visit)
+        self._controller.sweep = self._nobody
+        self._set("mat", False)
+        self._set("maintenance", False)
+        return visits
 
     def _disturb(self, fault: str | None, moment: float) -> None:
         """The faults that are not in the echoes."""

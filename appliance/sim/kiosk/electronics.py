@@ -13,6 +13,11 @@ LEAK, PLATE, PLATE_M, PLATE_ROWS = 20.0, 50.0, 0.45, 32
 """Amplitudes are on the scale where a person's echo is about 16."""
 
 
+def plate_echo(aperture: Aperture) -> np.ndarray:
+    paths = np.hypot(2 * PLATE_M, np.linalg.norm(aperture.tx_m - aperture.rx_m, axis=-1))
+    return PLATE * np.exp(-1j * paths[..., None] * aperture.wavenumbers)
+
+
 class Electronics:
     """One panel's: each channel has its own gain, phase and delay, and a leak from transmitter to receiver."""
 
@@ -31,7 +36,6 @@ class Electronics:
 
     def calibrate(self, rng: np.random.Generator, path: Path) -> None:
         aperture = self._aperture.rows(slice(0, PLATE_ROWS))
-        paths = np.hypot(2 * PLATE_M, np.linalg.norm(aperture.tx_m - aperture.rx_m, axis=-1))
-        plate = PLATE * np.exp(-1j * paths[..., None] * aperture.wavenumbers)
+        plate = plate_echo(aperture)
         facing, empty = (Scan(self(seen + complex_normal(rng, aperture.shape)), aperture) for seen in (plate, 0))
         calibrate(facing, empty).save(path)

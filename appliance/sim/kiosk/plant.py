@@ -21,6 +21,7 @@ from appliance.errors import InputError
 from appliance.imaging.scanner import ScannerSettings
 from appliance.journal.reader import Record
 from appliance.records import Verdict
+from appliance.sim.challenger import Challenger
 from appliance.sim.faults import schedule
 from appliance.sim.kiosk.checkpoint import Checkpoint, Visit
 from appliance.sim.kiosk.controller import SimController
@@ -53,9 +54,15 @@ def play(trial: Trial, rig: Rig) -> Outcome:
     panel = Panel(config.scanner)
     visitors = Visitors(panel, trial.seed)
     if config.calibration or trial.options.get("calibrate") == "yes" or "calibration-drift" in faults.values():
-        if trial.attach:
-            raise InputError("--attach cannot stand in for calibrated panels. Test a file with no 'calibration'.")
-        rig.settings["calibration"] = visitors.uncalibrate(rig.folder)
+        if not trial.attach:
+            rig.settings["calibration"] = visitors.uncalibrate(rig.folder)
+        elif config.calibration:
+            visitors.raw()
+        else:
+            raise InputError("--attach cannot give a running kiosk a calibration. Test a file that has one.")
+    challenger = Challenger(trial, rig)
+    phantoms = [visitors.phantom(number, sample.files) for number, (_, sample) in enumerate(challenger.samples)]
+    scanned: list[Visit] = []
     coming: dict[int, Future[Visitor]] = {}
     visits: list[tuple[Visit, str | None, tuple[str, ...]]] = []
     shown: dict[int, Person] = {}
@@ -82,6 +89,10 @@ def play(trial: Trial, rig: Rig) -> Outcome:
         checkpoint = Checkpoint(config, rig, module, controller)
         for item in tqdm(range(1, trial.items + 1), unit="person", disable=None, leave=False):
             visitor = coming[item].result()
+            if item == challenger.before:
+                scanned = checkpoint.challenge(challenger, phantoms)
+            if challenger.passed is False:
+                break
             checkpoint.await_invitation()
             if trial.rate and visits:
                 time.sleep(max(0, visits[-1][0].entered + 60 / trial.rate - time.monotonic()))
@@ -92,25 +103,25 @@ def play(trial: Trial, rig: Rig) -> Outcome:
                 shown[item] = visitor.person
             if rig.enough.is_set():
                 break
-        checkpoint.await_invitation()
+        if challenger.passed is not False:
+            checkpoint.await_invitation()
         rig.stop()
     if trial.attach:
         time.sleep(1)  # The journal's writer commits in batches.
-    records = rig.records()
+    records = [record for record in rig.records() if not record.sample]
     own = [
         [r for r in records if 0 <= rig.monotonic(r.at) - v.entered + SLACK_S / 10 <= v.left - v.entered]
         for v, *_ in visits
     ]
     fates = [_fate(item, *visit, own[item - 1], rig) for item, visit in enumerate(visits, 1)]
+    for number, (visit, (_, sample)) in enumerate(zip(scanned, challenger.samples, strict=False), 1):
+        as_product = any(visit.entered <= rig.monotonic(record.at) <= visit.left for record in records)
+        fates.append(Fate(-number, sample.kind == "bad", visit.opened, None, not as_product, sample=True))
     if trial.pictures:
         save_pictures(trial.pictures, config.scanner, [(item, who, own[item - 1]) for item, who in shown.items()])
-    seconds = visits[-1][0].left - visits[0][0].entered
-    return Outcome(
-        fates,
-        Counter(fault for _, fault, _ in visits if fault),
-        seconds,
-        {"trapped": sum(visit.trapped for visit, *_ in visits)},
-    )
+    seconds = visits[-1][0].left - visits[0][0].entered if visits else 0
+    extra = {"trapped": sum(visit.trapped for visit, *_ in visits), **challenger.outcome}
+    return Outcome(fates, Counter(fault for _, fault, _ in visits if fault), seconds, extra)
 
 
 def _configure(trial: Trial, rig: Rig) -> StationFile:
@@ -124,9 +135,10 @@ def _configure(trial: Trial, rig: Rig) -> StationFile:
     for key, text in trial.options.items():
         if key in sections and not trial.attach:
             rig.settings.setdefault(sections[key], {})[key] = text
-        elif key not in ("rescan", "calibrate") or text != "yes":
+        elif key != "challenge" and (key not in ("rescan", "calibrate") or text != "yes"):
             raise InputError(
-                f"--set {key}={text}: give rescan=yes, calibrate=yes or, without --attach, {', '.join(sections)}."
+                f"--set {key}={text}: give challenge=ITEM, rescan=yes, calibrate=yes or, without --attach, "
+                f"{', '.join(sections)}."
             )
     rig.file.write_text(yaml.safe_dump(rig.settings, sort_keys=False), encoding="utf-8")
     config = cast(StationFile, load_station(rig.file))

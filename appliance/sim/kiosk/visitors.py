@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from appliance.decide.zones import SIDES
+from appliance.imaging.scan import load_scan
 from appliance.sim.kiosk.controller import HANG_UP, Sweep
 from appliance.sim.kiosk.electronics import Electronics
 from appliance.sim.people.panel import Panel
@@ -44,18 +45,28 @@ class Visitors:
         self._panel, self._seed = panel, seed
         self._electronics: list[Electronics] = []
 
+    def raw(self) -> list[Electronics]:
+        """From now on the panels send raw echoes, through receivers that depend on the seed alone."""
+        rng = np.random.default_rng([STREAM, self._seed, 0, 1])
+        self._electronics = [Electronics(rng, self._panel.aperture) for _ in SIDES]
+        return self._electronics
+
     def uncalibrate(self, folder: Path) -> dict[str, str]:
-        """From now on the panels send raw echoes. Gives the calibration files that undo them."""
-        rng, files = np.random.default_rng([STREAM, self._seed, 0, 1]), {}
-        for side in SIDES:
-            self._electronics.append(Electronics(rng, self._panel.aperture))
+        """As `raw`, and gives the calibration files that undo it."""
+        rng, files = np.random.default_rng([STREAM, self._seed, 0, 2]), {}
+        for side, electronics in zip(SIDES, self.raw(), strict=True):
             files[side] = str(folder / f"calibration-{side}.npz")
-            self._electronics[-1].calibrate(rng, Path(files[side]))
+            electronics.calibrate(rng, Path(files[side]))
         return files
+
+    def phantom(self, number: int, files: Sequence[Path]) -> Sweep:
+        """The phantom of these saved scans, scanned again."""
+        rng = np.random.default_rng([STREAM, self._seed, 0, 3, number])
+        return self._sweep([load_scan(file).echo + self._panel.noise(rng) / 4 for file in files])
 
     def nobody(self) -> Sweep:
         rng = np.random.default_rng([STREAM, self._seed, 0, 0])
-        return self._whole([self._panel.noise(rng) for _ in range(2)])
+        return self.whole([self._panel.noise(rng) for _ in range(2)])
 
     def make(self, item: int, carrying: bool, fault: str | None, rescans: bool = False) -> Visitor:
         rng, panel = np.random.default_rng([STREAM, self._seed, item]), self._panel
@@ -63,13 +74,16 @@ class Visitors:
         person = make_person(rng, carried, panel.view, panel.split)
         echoes = [panel.echo(rng, points) for points in person.sides]
         moment, side = rng.uniform(0.15, 0.55), int(rng.integers(2))
-        again = self._whole([echo + panel.noise(rng) / 4 for echo in echoes]) if rescans and fault else None
+        again = self.whole([echo + panel.noise(rng) / 4 for echo in echoes]) if rescans and fault else None
         self._spoil_echoes(rng, echoes, fault, moment, side)
-        return Visitor(item, person, fault, moment, _spoil_sweep(self._whole(echoes), fault, moment, side), again)
+        return Visitor(item, person, fault, moment, _spoil_sweep(self.whole(echoes), fault, moment, side), again)
 
-    def _whole(self, echoes: Sequence[np.ndarray]) -> Sweep:
+    def whole(self, echoes: Sequence[np.ndarray]) -> Sweep:
         if self._electronics:
             echoes = [raw(echo) for raw, echo in zip(self._electronics, echoes, strict=True)]
+        return self._sweep(echoes)
+
+    def _sweep(self, echoes: Sequence[np.ndarray]) -> Sweep:
         tx, rx = self._panel.aperture.tx_m, self._panel.aperture.rx_m
         steps = [
             [wire.Row.of_echo(0, side, row, tx[row], rx[row], echo[row]) for side, echo in enumerate(echoes)]

@@ -53,6 +53,8 @@ class PtyCable:
             master, slave = os.openpty()
             tty.setraw(slave)
             os.set_blocking(master, False)
+            if os.geteuid() == 0:  # Under sudo, the service's own user must be able to open it.
+                os.fchown(slave, self._link.parent.stat().st_uid, -1)
             self._link.symlink_to(os.ttyname(slave))
             self._master = master
             threading.Thread(target=self._listen, args=(master, slave), name="pty", daemon=True).start()

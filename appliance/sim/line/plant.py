@@ -11,6 +11,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
 from pydantic import Field, ValidationError
 
 from appliance.detect.bundle import load_bundle
@@ -18,9 +19,13 @@ from appliance.errors import InputError
 from appliance.journal.reader import Record
 from appliance.pictures import draw_boxes, write_image
 from appliance.records import Detection, Verdict
-from appliance.settings import Settings
+from appliance.sim.cartridges import wear
+from appliance.sim.cartridges.catalogue import Product
+from appliance.sim.challenger import Challenger
 from appliance.sim.faults import schedule
 from appliance.sim.line import wiring, world
+from appliance.sim.line.belt import End
+from appliance.sim.line.drill import Drill
 from appliance.sim.line.frame_sender import FrameSender
 from appliance.sim.line.scene import FolderScene, Prefetcher, RenderedScene, Scene
 from appliance.sim.line.scoring import Entry, fates
@@ -40,12 +45,14 @@ DEMO_S = 5
 PICTURES = 3
 
 
-class Knobs(Settings):
+class Knobs(Product):
     """What `--set` can change."""
 
     misfit_share: float = Field(default=0, ge=0, le=1)
     clock: Literal["real", "simulated"] = "real"
     fault_share: float = Field(default=0, ge=0, le=1)
+    challenge: int = 0
+    challenge_fault: Literal["gate-stuck", "trigger-missed", "frame-drop", "frame-torn"] | None = None
 
 
 def play(trial: Trial, rig: Rig) -> Outcome:
@@ -53,25 +60,33 @@ def play(trial: Trial, rig: Rig) -> Outcome:
     knobs = _knobs(trial)
     if knobs.clock == "simulated":
         return _play_in_simulated_time(trial, rig, output, knobs.fault_share)
-    scene = _scene(trial, rig, knobs.misfit_share)
+    scene, challenger = _scene(trial, rig, knobs), Challenger(trial, rig)
+    drill = Drill(challenger, trial.seed, knobs.challenge_fault)
     layout = wiring.lay_out(trial, rig, output, trial.rate or _held_rate())
     items = min(trial.items, max(10, round(DEMO_S * layout.per_min / 60))) if trial.demo else trial.items
     with ExitStack() as stack:
         device = stack.enter_context(closing(wiring.connect_output(trial, rig, output, layout)))
-        faults = _faults(trial, (*world.FAULTS, *world.HOST_FAULTS, *device.faults), items)
+        faults = _faults(trial, (*world.FAULTS, *world.HOST_FAULTS, *device.faults), items, wear.FAULTS)
+        scene.age(faults, items)
         address = wiring.connect_camera(trial, rig)
         rig.start(wait=False)
         pictures = stack.enter_context(closing(Prefetcher(scene, items)))
         pictures.follow(1)
         rig.wait_ready()
         fired = threading.Event()
-        sender = stack.enter_context(closing(FrameSender(*address, pictures.picture, fired.set)))
+
+        def picture(number: int) -> np.ndarray:
+            return (drill if number < 0 else pictures).picture(number)
+
+        sender = stack.enter_context(closing(FrameSender(*address, picture, fired.set)))
         _await_connection(sender, rig, address)
-        line = World(layout, device, sender, rig, items, faults, trial.seed, time.monotonic())
+        line = World(layout, device, sender, rig, items, faults, trial.seed, time.monotonic(), challenger.before)
+        steps = stack.enter_context(closing(drill.steps(line, rig)))
 
         def run_until(finished: Callable[[], bool]) -> None:
             while not finished():
                 _turn(line, fired)
+                next(steps, None)
                 if rig.enough.is_set():
                     line.feed_no_more()
                 pictures.follow(len(line.parts))
@@ -88,7 +103,10 @@ def play(trial: Trial, rig: Rig) -> Outcome:
     if trial.pictures is not None:
         _save_pictures(trial.pictures, scene, line, records)
     period_s = layout.spacing_mm / layout.speed_mm_s
-    return Outcome(fates(line.parts, scene.defective, entries, rig.in_gap, period_s), line.injected, line.seconds)
+    product = fates(line.parts, scene.defective, entries, rig.in_gap, period_s)
+    samples = fates(drill.parts, drill.defective, entries, rig.in_gap, period_s)
+    binned = {"samples": len(samples), "samples_in_bin": sum(part.end is End.REJECT_BIN for part in drill.parts)}
+    return Outcome(product + samples, line.injected, line.seconds, challenger.outcome | (binned if samples else {}))
 
 
 def _knobs(trial: Trial) -> Knobs:
@@ -99,6 +117,10 @@ def _knobs(trial: Trial) -> Knobs:
         raise InputError(f"--set {slip['loc'][0]}: {slip['msg']}. A line has these settings: {known}.") from None
     if knobs.fault_share and knobs.clock == "real":
         raise InputError("--set fault_share goes with --set clock=simulated. Add that, or use --faults.")
+    if knobs.challenge and knobs.clock == "simulated":
+        raise InputError("--set challenge needs a real station process. Leave out clock=simulated.")
+    if knobs.challenge_fault and not knobs.challenge:
+        raise InputError("--set challenge_fault goes with --set challenge=ITEM. Add that.")
     return knobs
 
 
@@ -124,15 +146,17 @@ def _turn(line: World, fired: threading.Event) -> None:
     line.require_progress()
 
 
-def _scene(trial: Trial, rig: Rig, misfit_share: float) -> Scene:
+def _scene(trial: Trial, rig: Rig, knobs: Knobs) -> Scene:
     if trial.frames is not None:
         bundle = load_bundle(rig.settings["model"])
         if trial.station is None or bundle.origin.sensor != "cage":
             wiring.judge_whole_frames(rig.settings, bundle)
         return FolderScene(trial.frames, bundle, trial.items, trial.seed)
     if trial.station is None and (bundle := load_bundle(rig.settings["model"])).origin.sensor == "cage":
+        if knobs.shape != Product().shape:
+            rig.settings |= {"outline": {"points_mm": [list(point) for point in knobs.outline]}, "rules": {}}
         wiring.suit_bundle(rig.settings, bundle)
-    return RenderedScene(trial.seed, trial.defect_share, misfit_share)
+    return RenderedScene(trial.seed, trial.defect_share, knobs.misfit_share, knobs)
 
 
 def _held_rate() -> float:
@@ -142,9 +166,9 @@ def _held_rate() -> float:
     return min(max(60 / (PROBES_PER_PART * (time.monotonic() - began)), RATES[0]), RATES[1])
 
 
-def _faults(trial: Trial, names: Sequence[str], items: int) -> dict[int, str]:
+def _faults(trial: Trial, names: Sequence[str], items: int, by_name: Sequence[str] = ()) -> dict[int, str]:
     asked = ",".join(",".join(names) if word.strip() == "all" else word for word in trial.faults.split(","))
-    return schedule(asked, (*names, *world.EXTRA_FAULTS), items, trial.seed, spacing=2)
+    return schedule(asked, (*names, *world.EXTRA_FAULTS, *by_name), items, trial.seed, spacing=2)
 
 
 def _await_connection(sender: FrameSender, rig: Rig, address: tuple[str, int]) -> None:
@@ -158,7 +182,8 @@ def _await_connection(sender: FrameSender, rig: Rig, address: tuple[str, int]) -
 
 def _entry(record: Record, rig: Rig) -> Entry:
     tag = None if record.tag is None else int(record.tag)
-    return Entry(rig.monotonic(record.at), tag, record.frame, record.verdict, record.reason, record.latency_ms)
+    at, sample = rig.monotonic(record.at), bool(record.sample)
+    return Entry(at, tag, record.frame, record.verdict, record.reason, record.latency_ms, sample)
 
 
 def _save_pictures(folder: Path, scene: Scene, line: World, records: Sequence[Record]) -> None:

@@ -26,6 +26,7 @@ class Entry:
     verdict: Verdict
     reason: str
     latency_ms: float | None
+    sample: bool = False
 
 
 def fates(
@@ -35,7 +36,10 @@ def fates(
     in_gap: Callable[[float], bool],
     period_s: float,
 ) -> list[Fate]:
-    """`period_s` is the least time between parts, by which the records of a device without ids are matched."""
+    """`period_s` is the least time between parts, by which the records of a device without ids are matched.
+
+    A challenge's samples have negative numbers. Neither they nor product are accounted for by the other's kind of record.
+    """
     entries = sorted(entries, key=lambda entry: entry.at)
     times = [entry.at for entry in entries]
     found = []
@@ -44,7 +48,7 @@ def fates(
         if (at := part.triggered) is not None:
             near = entries[bisect.bisect(times, at - SAME_TRIGGER_S) : bisect.bisect(times, at + SAME_TRIGGER_S)]
             entry = _entry_for(part, at, near, period_s)
-            covered = entry is not None or in_gap(at)
+            covered = in_gap(at) if entry is None else entry.sample == (part.number < 0)
         found.append(_fate(part, defective(part.number), entry, covered))
     return found
 
@@ -92,4 +96,5 @@ def _fate(part: Part, defective: bool, entry: Entry | None, accounted: bool) -> 
         latency_ms,
         part.fault,
         detail,
+        part.number < 0,
     )

@@ -93,7 +93,7 @@ def suit_bundle(settings: dict[str, Any], bundle: Bundle) -> None:
     settings["subject"] = bundle.origin.subject
     if bundle.origin.sensor != "cage":
         judge_whole_frames(settings, bundle)
-    elif (taught := getattr(bundle.manifest, "taught", None)) is not None and taught.outline is not None:
+    elif (taught := bundle.manifest.taught) is not None and taught.outline is not None:
         del settings["outline"], settings["rules"]
 
 

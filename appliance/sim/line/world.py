@@ -45,7 +45,10 @@ class Host(Protocol):
 
 
 class World:
-    """`faults` maps item numbers to names. One waits while the station is down, where it would test nothing."""
+    """`faults` maps item numbers to names. One waits while the station is down, where it would test nothing.
+
+    The feeder is `held` ahead of item `hold_at`, until it is released.
+    """
 
     def __init__(
         self,
@@ -57,7 +60,9 @@ class World:
         faults: Mapping[int, str],
         seed: int,
         now: float,
+        hold_at: int = 0,
     ) -> None:
+        self.held, self._hold_at, self._skipped_mm = False, hold_at, 0.0
         self.parts: list[Part] = []
         self.injected: Counter[str] = Counter()
         self.belt = Belt(layout, device, lambda part: self._camera.expose(part, self.belt), now)
@@ -72,15 +77,25 @@ class World:
 
     @property
     def done(self) -> bool:
-        return len(self.parts) == self._items and not self.belt.parts_on_belt and not self._host_down
+        return len(self.parts) == self._items and not (self.belt.parts_on_belt or self._host_down or self.held)
 
     @property
     def seconds(self) -> float:
         """From the belt's first movement until the last part had ended, stops included."""
-        return max(part.ended or 0 for part in self.parts) - (self.belt.started or 0)
+        return max(((part.ended or 0) - (self.belt.started or 0) for part in self.parts), default=0)
 
     def feed_no_more(self) -> None:
         self._items = len(self.parts)
+
+    def release(self) -> None:
+        self.held, self._hold_at = False, 0
+        self._skipped_mm = self.belt.travel_mm - (len(self.parts) - 1) * self.belt.layout.spacing_mm
+        self._feed()
+
+    def lay(self, part: Part) -> None:
+        self.belt.put(part, EYE.get(part.fault or "", ((0, 1),)))
+        if part.fault:
+            self.belt.at(part.nose_mm, partial(self._inject, part.fault))
 
     def require_progress(self) -> None:
         if self.belt.stopped is not None and self.belt.now - self.belt.stopped > GIVE_UP_S:
@@ -92,22 +107,22 @@ class World:
     def _feed(self) -> None:
         """Each part is laid down as the one before it reaches the photo-eye."""
         layout, number = self.belt.layout, len(self.parts) + 1
-        if number > self._items:
+        self.held = number == self._hold_at <= self._items
+        if self.held or number > self._items:
             return
         play = min(layout.spacing_mm - layout.pitch_mm, layout.part_mm) / 4
-        part = Part(number, number * layout.spacing_mm + self._rng.uniform(-play, play), self._next_fault(number))
+        nose_mm = self._skipped_mm + number * layout.spacing_mm + self._rng.uniform(-play, play)
+        part = Part(number, nose_mm, self._next_fault(number))
         if part.fault == "parts-touching":
             part.nose_mm = self.parts[-1].nose_mm + layout.part_mm - 0.01
         self.parts.append(part)
-        self.belt.put(part, EYE.get(part.fault or "", ((0, 1),)))
-        if part.fault:
-            self.belt.at(part.nose_mm, partial(self._inject, part.fault))
+        self.lay(part)
         self.belt.at(part.nose_mm, self._feed)
 
     def _next_fault(self, number: int) -> str | None:
         if number in self._faults:
             self._waiting.append(self._faults[number])
-        if not self._waiting or (number == 1 and self._waiting[0] == "parts-touching"):
+        if not self._waiting or (self._waiting[0] == "parts-touching" and (number == 1 or self.parts[-1].end)):
             return None
         running_out = self._items - number < 2 * len(self._waiting)
         return self._waiting.popleft() if running_out or (not self._host_down and self._host.ready) else None

@@ -1,0 +1,63 @@
+import time
+from contextlib import closing
+
+import pytest
+
+from appliance.journal import shadow
+from appliance.journal.settings import JournalSettings
+from appliance.journal.shadow import Ledger, Pairing, folder_of, pairings, report
+from appliance.journal.writer import Journal
+from appliance.records import Judgement, Result, Verdict
+
+PASS, REJECT, FAULT = (Judgement(verdict) for verdict in Verdict)
+PAIR = Pairing("next", "n", "old", "o", 0)
+
+
+@pytest.fixture
+def journal(tmp_path):
+    with closing(Journal(JournalSettings(path=tmp_path / "j.db", reserve_mb=4), "", "line", "{}")) as journal:
+        for item in range(1, 11):
+            journal.record(Result(item, PASS))
+        while not journal.written:
+            time.sleep(0.01)
+        yield journal
+
+
+def compare(ledger, item, live, candidate, pairing=PAIR):
+    ledger.see(pairing, 1, item)
+    ledger.compare(1, item, live, candidate, lambda path: path.write_text(str(item)))
+
+
+def test_items_that_never_reached_the_candidate_are_counted(journal):
+    assert report(journal.path) is None
+    ledger = Ledger(journal.path, keep=5)
+    compare(ledger, 1, PASS, PASS)
+    ledger.leave_out(2)
+    compare(ledger, 5, REJECT, PASS)
+    found = report(journal.path)
+    assert (found.items, found.judged, found.not_judged, found.disagreements) == (9, 2, 7, 1)
+    assert found.pairs["reject"]["pass"] == 1 and found.latest[0].picture.read_text() == "5"
+    ledger.close()
+
+
+def test_what_is_kept_is_bounded_across_restarts_and_the_counts_are_not(journal, monkeypatch):
+    monkeypatch.setattr(shadow, "MAX_DISAGREEMENTS", 4)
+    for items in (range(1, 6), range(6, 11)):
+        with closing(Ledger(journal.path, keep=2)) as ledger:
+            for item in items:
+                compare(ledger, item, PASS, REJECT)
+    found = report(journal.path)
+    assert (found.items, found.disagreements) == (10, 10)
+    assert [(each.item, bool(each.picture)) for each in found.latest] == [(7, False), (8, False), (9, True), (10, True)]
+    assert len(list(folder_of(journal.path).glob("*.jpg"))) == 2
+
+
+def test_each_pairing_has_its_own_report(journal):
+    alone = Pairing("next", "n", "", "", 0)
+    with closing(Ledger(journal.path, keep=0)) as ledger:
+        compare(ledger, 1, FAULT, PASS, alone)
+        compare(ledger, 2, FAULT, REJECT, alone)
+        compare(ledger, 4, PASS, PASS)
+    assert pairings(journal.path) == [alone, PAIR]
+    first, second = report(journal.path, alone), report(journal.path)
+    assert (first.items, [each.item for each in first.latest], second.items, second.disagreements) == (3, [2], 7, 0)
