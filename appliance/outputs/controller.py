@@ -5,12 +5,13 @@ import secrets
 import threading
 import time
 from collections.abc import Callable
+from contextlib import closing
 from typing import Literal
 
 from pydantic import Field
 
 from appliance.decide.belt import BeltSettings
-from appliance.decide.events import OutputEvent, Status
+from appliance.decide.events import OutputEvent, Panel, Status
 from appliance.outputs.controller_session import BEAT_S, ControllerSession
 from appliance.records import Verdict
 from appliance.settings import Settings
@@ -22,6 +23,7 @@ log = logging.getLogger(__name__)
 
 MAX_COUNTS_PER_S = 10_000
 LEAST_GAP_COUNTS = 8
+SAFE_REPEATS = 3
 BITS_PER_ITEM, BITS_PER_S_IDLE = 500, 14_000
 
 
@@ -91,10 +93,34 @@ def check_controller(settings: ControllerSettings, belt: BeltSettings) -> list[s
     return [f"output: I/O controller on {settings.device}, following up to {in_flight:.0f} parts"]
 
 
+def release_controller(settings: ControllerSettings, belt: BeltSettings) -> str:
+    """From outside a station. Gives "", or why it could not.
+
+    A new session withdraws the last one's passes, and SAFE withdraws the run permit. SAFE has no answer, so it is sent
+    several times over a link that has just been proven.
+    """
+    session = _new_session(settings, belt)
+    with closing(SerialPort(settings.device, settings.baud)) as port:
+        panels: list[Panel] = []
+        while not panels:
+            events = session.receive(port.read(BEAT_S) or b"", time.monotonic(), port.problem)
+            port.write(session.take())
+            panels = [event for event in events if isinstance(event, Panel)]
+        for _ in range(0 if panels[-1].trouble else SAFE_REPEATS):
+            session.make_safe()
+            port.write(session.take())
+            time.sleep(BEAT_S)
+    return panels[-1].trouble
+
+
+def _new_session(settings: ControllerSettings, belt: BeltSettings) -> ControllerSession:
+    return ControllerSession(settings.setup(belt), lambda: 1 + secrets.randbelow(10**9), time.monotonic())
+
+
 class ControllerOutput:
     def __init__(self, settings: ControllerSettings, belt: BeltSettings) -> None:
         self._port = SerialPort(settings.device, settings.baud)
-        self._session = ControllerSession(settings.setup(belt), lambda: 1 + secrets.randbelow(10**9), time.monotonic())
+        self._session = _new_session(settings, belt)
         self._lock = threading.Lock()
         self._closed = threading.Event()
 

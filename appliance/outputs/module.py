@@ -192,17 +192,21 @@ class IoModule:
         """An output's state, by the module's own word."""
         return self._client.read_coils(self._settings.first_output + pin.channel, 1)[0] != pin.invert
 
-    def close(self) -> None:
-        """Turns every output off, for good."""
-        self._closed = True
+    def close(self) -> str:
+        """Turns every output off, for good. Gives "", or why it could not."""
+        self._closed, problem = True, ""
         for _ in range(2):
             self._forget()
             try:
                 self.write()
+                problem = ""
                 break
             except ModbusError as error:
-                log.warning("could not turn the outputs off, which is left to the module: %s", error)
+                problem = str(error)
+        if problem:
+            log.warning("could not turn the outputs off, which is left to the module: %s", problem)
         self._client.close()
+        return problem
 
     def _fail(self, error: ModbusError) -> None:
         if self._proven and self._settings.pulse_address is None:

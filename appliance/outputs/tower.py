@@ -87,6 +87,17 @@ class Tower(Protocol):
 def open_tower(settings: TowerSettings | None, module: IoModule | None) -> Tower:
     if settings is None or settings.type == "coils":
         return _OnModule(settings.lamps if settings else {}, module)
+    return _with_link(settings)
+
+
+def darken(settings: TowerSettings) -> str:
+    """Turns off a tower that has a link of its own. Gives "", or why it could not."""
+    tower = _with_link(settings)
+    tower.close()
+    return tower.problem
+
+
+def _with_link(settings: TowerSettings) -> "_OnItsOwn":
     if settings.type == "patlite":
         client = ModbusClient.tcp(str(settings.host), settings.port, settings.unit, TIMEOUT_S)
 
@@ -119,12 +130,13 @@ class _OnModule:
 
 
 class _OnItsOwn:
-    """A thread keeps the device in step. These devices have no watchdog: after a kill they show their last signal."""
+    """A thread keeps the device in step. These devices have no watchdog: after a kill they keep their signal."""
 
     def __init__(
         self, encode: Callable[[Signal], list[int]], send: Callable[[list[int]], None], hang_up: Callable[[], None]
     ):
         self._encode, self._send, self._hang_up = encode, send, hang_up
+        self.problem = "it has not answered"
         self._signal = Signal.OFF
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._work, name="tower", daemon=True)
@@ -146,13 +158,15 @@ class _OnItsOwn:
                 sent, due = wanted, time.monotonic() + REFRESH_S
                 try:
                     self._send(wanted)
+                    self.problem = ""
                 except (ModbusError, OSError, termios.error) as error:
+                    self.problem = str(error)
                     log.warning("the tower shows nothing new: %s", error)
                     self._hang_up()
         self._hang_up()
 
 
-def _lcus(settings: TowerSettings) -> Tower:
+def _lcus(settings: TowerSettings) -> _OnItsOwn:
     port = serial.Serial(None, towers.LCUS_BAUD, write_timeout=TIMEOUT_S, exclusive=True)
     port.port = settings.device
 

@@ -1,56 +1,116 @@
-"""Logging to standard error that neither floods nor makes its caller wait."""
+"""Logging to standard error that neither floods nor makes its caller wait. Under journald, lines carry priorities."""
 
 import logging
 import os
 import queue
 import re
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from logging.handlers import QueueHandler, QueueListener
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from logging.handlers import QueueHandler
 
-QUIET_S = 30.0
+QUIET_S, LONGEST_QUIET_S = 30.0, 900.0
 MAX_KINDS = 512
+BURST, LINE_S = 100, 10.0
+"""Messages that all differ, by a file's name for instance, get this many lines at once and then one in LINE_S."""
+QUEUED_LINES = 1000
+DRAIN_S = 2.0
+PRIORITIES = {logging.CRITICAL: 2, logging.ERROR: 3, logging.WARNING: 4, logging.INFO: 6}
+
+
+@dataclass(slots=True)
+class _Kind:
+    until: float
+    quiet_s: float
+    left_out: int = 0
 
 
 class Fold(logging.Filter):
-    """Lets a message through once in QUIET_S, and then says how many were left out. Numbers do not tell two apart."""
+    """Lets a message through once in QUIET_S, and then says how many were left out. Numbers do not tell two apart.
+
+    The quiet doubles for as long as a warning keeps coming. Why the station stops is never left out.
+    """
 
     def __init__(self, clock: Callable[[], float] = time.monotonic):
         super().__init__()
         self._clock = clock
-        self._seen: dict[str, tuple[float, int]] = {}
+        self._lock = threading.Lock()
+        self._seen: dict[str, _Kind] = {}
+        self._spent_until, self._over_budget = 0.0, 0
 
     def filter(self, record: logging.LogRecord) -> bool:
+        if record.levelno == logging.CRITICAL:
+            return True
         message, now = record.getMessage(), self._clock()
-        kind = re.sub(r"\d+", "", message)
-        shown, left_out = self._seen.get(kind, (now, 0))
-        if kind in self._seen and now - shown < QUIET_S:
-            self._seen[kind] = (shown, left_out + 1)
-            return False
-        if len(self._seen) >= MAX_KINDS:
-            self._seen.clear()
-        self._seen[kind] = (now, 0)
-        if left_out:
-            record.msg, record.args = f"{message} (and {left_out} more like it)", None
+        with self._lock:
+            if len(self._seen) >= MAX_KINDS:
+                self._seen.clear()
+            kind = self._seen.setdefault(re.sub(r"\d+", "", message), _Kind(now, QUIET_S))
+            if now < kind.until:
+                kind.left_out += 1
+                return False
+            if self._spent_until - now > (BURST - 1) * LINE_S:
+                self._over_budget += 1
+                return False
+            self._spent_until = max(self._spent_until, now) + LINE_S
+            lasting = kind.left_out and now < kind.until + kind.quiet_s and record.levelno != logging.INFO
+            kind.quiet_s = min(2 * kind.quiet_s, LONGEST_QUIET_S) if lasting else QUIET_S
+            message += f" (and {kind.left_out} more like it)" if kind.left_out else ""
+            message += f" ({self._over_budget} other messages were left out)" if self._over_budget else ""
+            kind.until, kind.left_out, self._over_budget = now + kind.quiet_s, 0, 0
+        record.msg, record.args = message, None
         return True
+
+
+class _ForJournald(logging.Formatter):
+    """journald stamps each line itself, and takes its priority from a prefix."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        priority = PRIORITIES.get(record.levelno, 7)
+        return "\n".join(f"<{priority}>{line}" for line in super().format(record).splitlines())
+
+
+class _Lossy(QueueHandler):
+    """A reader that has stalled costs lines, and neither time nor memory."""
+
+    def enqueue(self, record: logging.LogRecord) -> None:
+        with suppress(queue.Full):
+            self.queue.put_nowait(record)
+
+
+def _to_journald() -> bool:
+    """The variable is inherited, so it counts only if it names the very stream that we write to."""
+    with suppress(OSError, ValueError):
+        stream = os.fstat(sys.stderr.fileno())
+        return os.environ.get("JOURNAL_STREAM") == f"{stream.st_dev}:{stream.st_ino}"
+    return False
 
 
 @contextmanager
 def logging_to_stderr() -> Iterator[None]:
     writer = logging.StreamHandler(sys.stderr)
-    stamp = "" if "JOURNAL_STREAM" in os.environ else "%(asctime)s "
-    writer.setFormatter(logging.Formatter(stamp + "%(levelname)s %(message)s"))
-    lines: queue.SimpleQueue[logging.LogRecord] = queue.SimpleQueue()
-    handler, listener = QueueHandler(lines), QueueListener(lines, writer)
+    writer.setFormatter(
+        _ForJournald() if _to_journald() else logging.Formatter("%(asctime)s %(levelname)s %(message)s")
+    )
+    lines: queue.Queue[logging.LogRecord | None] = queue.Queue(QUEUED_LINES)
+    handler = _Lossy(lines)
     handler.addFilter(Fold())
-    root = logging.getLogger()
+
+    def write() -> None:
+        while (record := lines.get()) is not None:
+            writer.emit(record)
+
+    root, writing = logging.getLogger(), threading.Thread(target=write, name="log", daemon=True)
     before, root.handlers = root.handlers, [handler]
     logging.getLogger("appliance").setLevel(logging.INFO)
-    listener.start()
+    writing.start()
     try:
         yield
     finally:
         root.handlers = before
-        listener.stop()
+        with suppress(queue.Full):
+            lines.put(None, timeout=DRAIN_S)
+        writing.join(DRAIN_S)

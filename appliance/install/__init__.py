@@ -1,0 +1,1 @@
+"""Installs linesift on a box as systemd services."""

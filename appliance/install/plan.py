@@ -1,0 +1,41 @@
+"""The steps that put linesift on a box, or under another root.
+
+They touch no station's folder, and start, stop and enable nothing: an upgrade takes effect at the next restart.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from appliance.install.steps import File, Folder, Run, Step
+
+UNITS = Path(__file__).parents[1] / "shipped" / "units"
+ENVIRONMENT = "opt/linesift"
+STATIONS = "var/lib/linesift"
+USERS = "etc/sysusers.d/linesift.conf"
+PLACES = {
+    "linesift@.service": "etc/systemd/system/linesift@.service",
+    "linesift-screen@.service": "etc/systemd/system/linesift-screen@.service",
+    "70-linesift.rules": "etc/udev/rules.d/70-linesift.rules",
+    "linesift.sysusers": USERS,
+}
+LAUNCHER = f'#!/bin/sh\nexec /{ENVIRONMENT}/bin/python -P -m appliance "$@"\n'
+"""pip's own launcher would name the root that the environment was made under."""
+
+
+def plan(root: Path, environment: Sequence[Run]) -> list[Step]:
+    """The environment is the likeliest to fail, so it comes first. With none, the `linesift` command is left alone."""
+    steps: list[Step] = [*environment]
+    if environment:
+        steps.append(File(root / "usr/local/bin/linesift", LAUNCHER, 0o755))
+    steps += [File(root / place, (UNITS / name).read_text(encoding="utf-8")) for name, place in PLACES.items()]
+    steps.append(Folder(root / STATIONS))
+    steps.append(
+        Run(("systemd-sysusers", f"--root={root}", Path(USERS).name), "Run this as root, on a box with systemd.")
+    )
+    if root == Path("/") and Path("/run/systemd/system").is_dir():
+        steps.append(Run(("systemctl", "daemon-reload"), "Check `systemctl status`."))
+    if root == Path("/") and Path("/run/udev/control").exists():
+        subsystems = [f"--subsystem-match={name}" for name in ("tty", "usb", "video4linux")]
+        steps.append(Run(("udevadm", "control", "--reload"), "Reboot to get the port names."))
+        steps.append(Run(("udevadm", "trigger", *subsystems), "Reboot to get the port names."))
+    return steps

@@ -1,0 +1,87 @@
+import json
+import os
+import subprocess
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from appliance.install.plan import PLACES, UNITS
+
+SERVICES = [name for name in PLACES if name.endswith(".service")]
+
+
+def wheel(folder, name, says="", needs=""):
+    """A stand-in, since the real wheels are 200 MB."""
+    folder.mkdir(exist_ok=True)
+    info = f"{name}-1.dist-info"
+    with zipfile.ZipFile(folder / f"{name}-1-py3-none-any.whl", "w") as archive:
+        archive.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: 1\n{needs}")
+        archive.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        archive.writestr(f"{info}/RECORD", "")
+        archive.writestr("appliance/__main__.py" if says else f"{name}.py", says)
+
+
+def test_a_dry_run_shows_every_file_and_changes_nothing(tmp_path, linesift):
+    result = linesift("install", "--root", tmp_path, "--dry-run", "--json")
+    steps = {step["step"]: step.get("text") for step in map(json.loads, result.stdout.splitlines())}
+    assert {file.name for file in UNITS.iterdir()} == set(PLACES)
+    for name, place in PLACES.items():
+        assert steps[f"write {tmp_path / place}"] == (UNITS / name).read_text()
+    assert any(step.endswith(f"pip install --disable-pip-version-check {Path(__file__).parents[2]}") for step in steps)
+    assert not any("systemctl" in step for step in steps) and not any(tmp_path.iterdir())
+
+
+@pytest.mark.slow
+def test_it_installs_and_upgrades_offline_and_leaves_stations_alone(tmp_path, linesift, tool):
+    tool("systemd-sysusers")
+    if os.geteuid():
+        pytest.skip("adding users needs root")
+    root, wheels = tmp_path / "the root", tmp_path / "wheels"
+    station = root / "var/lib/linesift/line1/station.yaml"
+    station.parent.mkdir(parents=True)
+    station.write_text("mine")
+    wheel(wheels, "needed")
+    for says in ("first", "second"):
+        wheel(wheels, "linesift", f"import needed; print('{says}')", "Requires-Dist: needed\n")
+        before = os.umask(0o077)
+        result = linesift("install", "--root", root, "--wheels", wheels)
+        os.umask(before)
+        assert result.exit_code == 0, result.output
+        launcher = (root / "usr/local/bin/linesift").read_text().replace("/opt/", f"'{root}'/opt/")
+        assert subprocess.check_output(launcher, shell=True, text=True) == f"{says}\n"
+    assert (root / "opt/linesift/lib").stat().st_mode & 0o005 == 0o005
+    assert "linesift:x:" in (root / "etc/passwd").read_text()
+    assert any(
+        line.startswith("dialout:") and line.endswith(":linesift") for line in (root / "etc/group").read_text().split()
+    )
+    assert station.read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("words", "cure"),
+    [
+        (["--wheels", "missing"], "is not a folder"),
+        (["--wheels", "."], "holds 0 wheels"),
+        (["--from", "."], "neither linesift's folder nor its wheel"),
+        (["--python", "./python"], "a service cannot see"),
+        (["--python", "no-such-python"], "no such program"),
+        (["--no-venv", "--extra", "train"], "Leave out"),
+    ],
+)
+def test_a_mistake_is_refused_before_anything_is_written(tmp_path, monkeypatch, linesift, words, cure):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("appliance.install.environment.HIDDEN", (tmp_path,) * ("./python" in words))
+    Path("python").touch(0o755)
+    result = linesift("install", "--root", "root", *words)
+    assert result.exit_code == 2 and cure in result.stderr
+    assert not Path("root").exists()
+
+
+@pytest.mark.parametrize("name", SERVICES)
+def test_systemd_finds_no_fault_and_little_exposure(tool, name):
+    analyze, unit = tool("systemd-analyze"), UNITS.resolve() / name
+    verified = subprocess.run([analyze, "verify", "--recursive-errors=yes", unit], capture_output=True, text=True)
+    assert (verified.returncode, verified.stdout + verified.stderr) == (0, "")
+    exposed = subprocess.run([analyze, "security", "--offline=true", "--threshold=25", unit], capture_output=True)
+    assert exposed.returncode == 0, exposed.stdout.decode()
