@@ -6,7 +6,6 @@
   power never closes its connection, and must be able to come back.
 """
 
-import ipaddress
 import socket
 import threading
 import time
@@ -19,6 +18,7 @@ from pymodbus.exceptions import ModbusIOException
 from pymodbus.framer import FramerRTU, FramerSocket
 from pymodbus.pdu import DecodePDU, ExceptionResponse, ModbusPDU, bit_message, register_message
 
+from firmware_io.clients import Clients
 from firmware_io.modbus import CoilValue
 
 MAX_CLIENTS = 8
@@ -145,11 +145,11 @@ def _require(condition: bool, code: int = ILLEGAL_VALUE) -> None:
 
 
 class TcpServer:
-    """Listens at once. `allow` lists the addresses or networks that may connect; empty lets anyone in."""
+    """Listens at once. `allow` lists the addresses or networks that may connect; empty, only this box may."""
 
     def __init__(self, device: Device, host: str = "127.0.0.1", port: int = 0, allow: Collection[str] = ()):
         self._device = device
-        self._allow = [ipaddress.ip_network(entry, strict=False) for entry in allow]
+        self._allowed = Clients(allow, "the Modbus server")
         self._turn = threading.Lock()
         self._clients: dict[socket.socket, float] = {}
         self._closed = False
@@ -176,7 +176,7 @@ class TcpServer:
             except OSError:
                 time.sleep(0.01)
                 continue
-            if self._allow and not any(ipaddress.ip_address(host) in network for network in self._allow):
+            if not self._allowed.admit(host):
                 client.close()
                 continue
             heard = self._clients.copy()

@@ -5,9 +5,9 @@ import secrets
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field, IPvAnyNetwork
+from pydantic import Field, IPvAnyNetwork, model_validator
 
 from appliance.decide.belt import BeltSettings
 from appliance.decide.events import OutputEvent, Panel, Status
@@ -16,6 +16,7 @@ from appliance.outputs.plc_handshake import PlcHandshake
 from appliance.records import Verdict
 from appliance.settings import Settings
 from firmware_io import plc_map
+from firmware_io.clients import require_clients
 from firmware_io.modbus_server import Refusal, Table, TcpServer
 
 log = logging.getLogger(__name__)
@@ -31,6 +32,11 @@ class PlcSettings(Settings):
     allow: tuple[IPvAnyNetwork, ...] = ()
     camera_fired_by: Literal["plc", "station"] = "plc"
     trigger_delay_ms: float = Field(default=20, ge=0, le=5000)
+
+    @model_validator(mode="after")
+    def _names_its_clients(self) -> Self:
+        require_clients(self.host, self.allow)
+        return self
 
     def handshake(self, boot: int, now: float) -> PlcHandshake:
         return PlcHandshake(boot, self.camera_fired_by == "station", self.trigger_delay_ms / 1000, now)

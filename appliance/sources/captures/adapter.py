@@ -9,9 +9,10 @@ import select
 import socket
 import time
 from contextlib import ExitStack, suppress
-from ipaddress import IPv4Address
+from ipaddress import IPv4Address, IPv4Network
+from typing import Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from appliance.errors import InputError
 from appliance.settings import LocalPath, Settings
@@ -20,6 +21,7 @@ from appliance.sources.captures import dca1000
 from appliance.sources.captures.dca1000 import CardError, Command, Recording
 from appliance.sources.captures.rig import load_rig
 from firmware_io import array_protocol as wire
+from firmware_io.clients import Clients, require_clients
 
 log = logging.getLogger(__name__)
 LOOPBACK = IPv4Address("127.0.0.1")
@@ -37,7 +39,13 @@ class AdapterFile(Settings):
     cards: list[CardSettings] = Field(min_length=1, max_length=2)
     listen: IPv4Address = LOOPBACK
     port: int = Field(5700, ge=0, le=65535)
+    allow: tuple[IPv4Network, ...] = ()
     silence_s: float = Field(2.0, gt=0, le=60)
+
+    @model_validator(mode="after")
+    def _names_its_clients(self) -> Self:
+        require_clients(str(self.listen), self.allow)
+        return self
 
 
 class Adapter(ExitStack):
@@ -57,6 +65,7 @@ class Adapter(ExitStack):
         self._data = [self._bind(card.local_address, card.data_port) for card in settings.cards]
         self.listener = self._bind(settings.listen, settings.port, socket.SOCK_STREAM)
         self.listener.listen(1)
+        self._allowed = Clients(settings.allow, "the adapter")
 
     def _bind(self, address: IPv4Address, port: int, kind: int = socket.SOCK_DGRAM) -> socket.socket:
         end = self.enter_context(socket.socket(type=kind))
@@ -73,7 +82,10 @@ class Adapter(ExitStack):
 
     def serve_one(self) -> None:
         """Wait for a kiosk, and serve it until it hangs up."""
-        link, _ = self.listener.accept()
+        link, (peer, _) = self.listener.accept()
+        if not self._allowed.admit(peer):
+            link.close()
+            return
         freq_hz, decoder = self._aperture.freq_hz, wire.Decoder()
         step_hz = (freq_hz[-1] - freq_hz[0]) / max(len(freq_hz) - 1, 1)
         with link:
