@@ -70,6 +70,8 @@ def _has_headers(data: np.ndarray) -> bool:
 
 def _reassemble(files: list[Path], parts: list[np.ndarray], size: int, rig: Rig) -> np.ndarray:
     """Each packet at its own place, and zeros for those that were lost."""
+    if (held := sum(map(len, parts))) < size // 4:  # before a wrong rig file can ask for terabytes
+        raise InputError(_misfit(files, held, size // rig.row_bytes, rig))
     whole, end = np.zeros(size, np.uint8), 0
     for path, part in zip(files, parts, strict=True):
         at = 0
