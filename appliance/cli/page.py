@@ -12,9 +12,7 @@ from appliance.errors import InputError
 
 @click.command()
 @click.argument("file", type=click.Path(path_type=Path), metavar="STATION.yaml")
-@click.option(
-    "--screen", type=click.Choice(["operator", "person", "journal", "review", "audit"]), help="Which page."
-)
+@click.option("--screen", type=click.Choice(["operator", "person", "journal", "review", "audit"]), help="Which page.")
 @click.option("--launcher", type=click.Path(path_type=Path), help="Write a private HTML file that signs a browser in.")
 @json_option
 def command(file: Path, screen: str | None, launcher: Path | None, as_json: bool) -> None:

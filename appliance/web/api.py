@@ -12,7 +12,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from appliance.decide.live import Order, Orders, Verb
-from appliance.web.asking import Id, OneLine, Signed, body
+from appliance.web.asking import Id, Item, OneLine, Signed, body, place
 from appliance.web.guard import SESSION, bearer, cookie_name
 from appliance.web.metrics import Metrics
 from appliance.web.tokens import Tokens
@@ -33,14 +33,15 @@ def live_routes(watch: Watch, metrics: Metrics, orders: Orders, tokens: Tokens) 
         return Response(watch.shared(time.monotonic()), media_type="application/json")
 
     async def health(request: Request) -> Response:
-        now = watch.status(time.monotonic())
-        return JSONResponse({"state": now["state"], "reason": now["reason"]}, 200 if now["state"] == "ready" else 503)
+        state = watch.status(time.monotonic())["state"]
+        return JSONResponse({"state": state}, 200 if state == "ready" else 503)
 
     async def scrape(request: Request) -> Response:
         return Response(metrics.text(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     async def picture(request: Request) -> Response:
-        if (jpeg := watch.jpeg(**request.path_params)) is None:
+        which = place(request, Item)
+        if (jpeg := watch.jpeg(which.epoch, which.item)) is None:
             raise HTTPException(404, "only the newest pictures are here. The journal has those that were kept.")
         return Response(jpeg, media_type="image/jpeg")
 
@@ -57,7 +58,7 @@ def live_routes(watch: Watch, metrics: Metrics, orders: Orders, tokens: Tokens) 
         response.set_cookie(cookie_name(request), tokens.viewer, COOKIE_S, httponly=True, samesite="lax")
         return response
 
-    pictures = [] if watch.kind == "kiosk" else [Route("/api/pictures/{epoch:int}/{item:int}", picture)]
+    pictures = [] if watch.kind == "kiosk" else [Route("/api/pictures/{epoch}/{item}", picture)]
     return [
         Route("/api/status", status),
         Route("/api/health", health),

@@ -1,6 +1,7 @@
 """What a request says, checked against a type."""
 
-from typing import Annotated, TypeVar
+from collections.abc import Callable
+from typing import Annotated, Any, TypeVar
 
 from pydantic import Field, ValidationError
 from starlette.requests import Request
@@ -19,25 +20,31 @@ class Signed(Settings):
     operator: OneLine = Field("", max_length=64)
 
     def actor(self, request: Request) -> str:
-        place = f"page {request.client.host}" if request.client else "page"
-        return f"{place} ({self.operator})" if self.operator else place
+        source = f"page {request.client.host}" if request.client else "page"
+        return f"{source} ({self.operator})" if self.operator else source
+
+
+class Item(Settings):
+    epoch: Id
+    item: Id
 
 
 async def body(request: Request, shape: type[T]) -> T:
-    try:
-        return shape.model_validate_json(await request.body() or b"{}")
-    except ValidationError as error:
-        raise _explained(error) from None
+    return _checked(shape.model_validate_json, await request.body() or b"{}")
 
 
 def query(request: Request, shape: type[T]) -> T:
     """An empty term is no term, as a form sends it."""
+    return _checked(shape.model_validate, {key: value for key, value in request.query_params.items() if value})
+
+
+def place(request: Request, shape: type[T]) -> T:
+    return _checked(shape.model_validate, request.path_params)
+
+
+def _checked(validate: Callable[[Any], T], said: Any) -> T:
     try:
-        return shape.model_validate({key: value for key, value in request.query_params.items() if value})
+        return validate(said)
     except ValidationError as error:
-        raise _explained(error) from None
-
-
-def _explained(error: ValidationError) -> InputError:
-    slips = error.errors(include_input=False)[:5]
-    return InputError("; ".join(f"{'.'.join(map(str, slip['loc'])) or 'body'}: {slip['msg']}" for slip in slips))
+        slips = [f"{'.'.join(map(str, slip['loc'])) or 'body'}: {slip['msg']}" for slip in error.errors()[:5]]
+        raise InputError("; ".join(slips)) from None

@@ -19,8 +19,10 @@ from appliance.journal.settings import JournalSettings
 from appliance.web.api import live_routes
 from appliance.web.connections import BoundedProtocol
 from appliance.web.guard import Guard, refusal
+from appliance.web.history import history_routes
 from appliance.web.metrics import Metrics
 from appliance.web.pages import page_routes
+from appliance.web.reviews import review_routes
 from appliance.web.settings import USUAL_PORT, WebSettings
 from appliance.web.tokens import address_path, provide_tokens, token_path, write_private
 from appliance.web.watch import Watch
@@ -36,8 +38,14 @@ class Server:
         tokens = provide_tokens(token_path(settings, journal.path))
         self._watch = Watch(kind, name)
         self._metrics = Metrics(self._watch, journal.path)
+        self.routes = [
+            *live_routes(self._watch, self._metrics, orders, tokens),
+            *page_routes(kind),
+            *history_routes(journal.path),
+            *(() if kind == "kiosk" else review_routes(journal.path)),
+        ]
         app = Starlette(
-            routes=[*live_routes(self._watch, self._metrics, orders, tokens), *page_routes(kind)],
+            routes=self.routes,
             exception_handlers=dict.fromkeys((HTTPException, InputError, ClientDisconnect), _refuse),
             max_body_size=MAX_BODY,
         )

@@ -4,11 +4,12 @@
 - All viewers share one serialised status, so ten cost what one does. A change of state is never held back by it.
 """
 
+import json
 import threading
 from dataclasses import fields, replace
 from typing import Any
 
-from pydantic_core import to_json
+from pydantic_core import to_jsonable_python
 
 from appliance.decide.live import Live, Seen
 from appliance.web.gallery import Gallery, exhibit
@@ -49,7 +50,8 @@ class Watch:
         """The status as JSON. It is not reused past the moment at which its beat would be too old."""
         with self._lock:
             if now >= self._until:
-                self._shared = to_json(self._status(now), inf_nan_mode="null", fallback=str)
+                plain = to_jsonable_python(self._status(now), inf_nan_mode="null", fallback=float)
+                self._shared = json.dumps(plain, separators=(",", ":")).encode()
                 self._until = min(now + SHARED_S, self._live.beat + LOST_S)
             return self._shared
 

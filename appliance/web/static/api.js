@@ -1,5 +1,6 @@
 // Talks to the station. The operator's token stays in this browser, and travels only in a header.
 
+import { ask } from "./dialog.js";
 import { el } from "./dom.js";
 
 async function call(path, options) {
@@ -29,8 +30,8 @@ export function lock() {
 
 // Gives whether the token is the operator's, and throws if it is nobody's.
 export async function signIn(token) {
-  const { operator } = await send("/api/session", token.replace(/[^!-~]/g, ""), {});
-  if (operator) localStorage.setItem("token", token.replace(/[^!-~]/g, ""));
+  const { operator } = await send("/api/session", token.trim(), {});
+  if (operator) localStorage.setItem("token", token.trim());
   return operator;
 }
 
@@ -46,32 +47,17 @@ export async function signInFromAddress() {
 export function askForToken(toAct) {
   const token = el("input", { type: "password", name: "token", required: true, autocomplete: "off" });
   const name = el("input", { name: "operator", maxlength: 64 });
-  const problem = el("p", { class: "problem", role: "alert" });
-  const submit = async (event) => {
-    event.preventDefault();
-    const operator = await signIn(token.value).catch(() => null);
-    if (operator === null || (toAct && !operator)) {
-      problem.textContent = operator === null ? "That token was not accepted." : "That token can only look.";
-      return;
-    }
-    localStorage.setItem("operator", name.value.trim());
-    dialog.close("signed in");
-  };
-  const dialog = el("dialog", {}, el("form", { onsubmit: submit },
-    el("h2", {}, toAct ? "Operator's token" : "Sign in"),
+  const fields = [
     el("p", {}, "On the box, ", el("code", {}, "linesift page STATION.yaml"), " prints it."),
     el("label", {}, "Token", token),
     el("label", {}, "Your name, for the audit trail (optional)", name),
-    problem,
-    el("div", { class: "buttons" },
-      toAct && el("button", { type: "button", onclick: () => dialog.close() }, "Cancel"),
-      el("button", { class: "primary" }, "Continue"))));
-  document.body.append(dialog);
-  dialog.showModal();
-  return new Promise((resolve) => dialog.addEventListener("close", () => {
-    dialog.remove();
-    resolve(dialog.returnValue === "signed in");
-  }));
+  ];
+  return ask(toAct ? "Operator's token" : "Sign in", fields, async () => {
+    const operator = await signIn(token.value).catch(() => null);
+    if (operator === null) return "That token was not accepted.";
+    if (toAct && !operator) return "That token can only look.";
+    localStorage.setItem("operator", name.value.trim());
+  });
 }
 
 export async function post(path, body) {

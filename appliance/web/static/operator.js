@@ -1,6 +1,7 @@
 // The kiosk operator's screen: zones on a generic figure, and the two buttons.
 
 import { avatar } from "./avatar.js";
+import { challenge } from "./challenge.js";
 import { card, draw, el, empty } from "./dom.js";
 import { button, frame, order } from "./frame.js";
 import { tiles } from "./tiles.js";
@@ -24,11 +25,12 @@ function findings(shown) {
   if (shown.verdict === "fault") return el("p", { class: "unproven" }, "Not screened. Rescan, or search by hand.");
   return el("ul", {}, shown.findings.map(({ label, zone }) => el("li", {}, el("b", {}, label), zone)));
 }
+const test = challenge("Scan the phantom", () => "scan");
 
 frame({
   kind: "kiosk",
   everyMs: 200,
-  buttons: [rescan, clear],
+  buttons: [test.button, rescan, clear],
   content: [card("bodies", "Zones", bodies), card("found", "To check", found), figures.cards],
   word(status) {
     if (status.step === "held") return status.shown?.verdict === "reject" ? "Search" : "Held";
@@ -42,6 +44,7 @@ frame({
     draw(bodies, status.shown?.findings.map((finding) => finding.zone) ?? [], (zones) =>
       Object.keys(HANDS).map((side) => body(side, zones)));
     draw(found, status.shown, findings);
+    test.show(status);
     figures.show(status);
   },
 });

@@ -1,0 +1,92 @@
+"""The routes of kept pictures and their reviews. A kiosk's server does not have them."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from pydantic import Field
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import FileResponse, JSONResponse, Response
+from starlette.routing import Route
+
+from appliance.journal.album import Album, Kept
+from appliance.journal.formats import plain
+from appliance.records import Box, Verdict
+from appliance.settings import Settings
+from appliance.web.asking import Item, Signed, body, place, query
+
+T = TypeVar("T")
+
+
+class _Which(Settings):
+    verdict: Verdict | None = None
+    reviewed: bool | None = None
+    last: int = Field(50, ge=1, le=200)
+
+
+class _Item(Item):
+    view: int | None = Field(None, ge=0)
+
+
+class _Marked(Settings):
+    label: str
+    box: Box
+
+
+class _Reviewed(Signed):
+    verdict: Literal["pass", "reject"]
+    boxes: tuple[_Marked, ...] | None = None
+
+
+def review_routes(journal: Path) -> list[Route]:
+    async def ask(question: Callable[[Album], T]) -> T:
+        def opened() -> T:
+            with Album(journal) as album:
+                return question(album)
+
+        return await run_in_threadpool(opened)
+
+    async def named(request: Request) -> Kept:
+        which = place(request, _Item)
+        if (kept := await ask(lambda album: album.get(which.epoch, which.item))) is None:
+            raise HTTPException(404, "no picture of this item is kept.")
+        return kept
+
+    async def newest(request: Request) -> Response:
+        which = query(request, _Which)
+        found = await ask(lambda album: album.newest(which.last, which.verdict, which.reviewed))
+        return JSONResponse({"kept": [_facts(kept) for kept in found]})
+
+    async def one(request: Request) -> Response:
+        return JSONResponse(_facts(await named(request)))
+
+    async def picture(request: Request) -> Response:
+        kept, view = await named(request), place(request, _Item).view
+        files = (kept.frame,) if view is None else kept.views[view : view + 1]
+        if not (files and files[0].is_file()):
+            raise HTTPException(404, "no such picture of this item is kept.")
+        return FileResponse(files[0])
+
+    async def review(request: Request) -> Response:
+        kept, said = await named(request), await body(request, _Reviewed)
+        boxes = None if said.boxes is None else [(marked.label, marked.box) for marked in said.boxes]
+        await ask(lambda album: album.review(kept.epoch, kept.item, said.verdict, boxes, said.actor(request)))
+        return await one(request)
+
+    return [
+        Route("/api/kept", newest),
+        Route("/api/kept/{epoch}/{item}", one),
+        Route("/api/kept/{epoch}/{item}/frame", picture),
+        Route("/api/kept/{epoch}/{item}/views/{view}", picture),
+        Route("/api/kept/{epoch}/{item}/review", review, methods=["POST"]),
+    ]
+
+
+def _facts(kept: Kept) -> dict[str, Any]:
+    """Addresses stand in place of the files' paths."""
+    here, facts = f"/api/kept/{kept.epoch}/{kept.item}", plain(kept)
+    if kept.review:
+        facts["review"]["boxes"] = [{"label": label, "box": box} for label, box in kept.review.boxes]
+    return facts | {"frame": f"{here}/frame", "views": [f"{here}/views/{view}" for view in range(len(kept.views))]}

@@ -1,0 +1,114 @@
+"""What ten viewers and a metrics scraper add to a running line's latency.
+
+One line runs throughout, watched and unwatched by turns, so that a box which slows down counts against both alike.
+By default the viewers only make the page's requests, as browsers on other computers would. With --chromium, ten real
+windows also draw the page on the box's own cores.
+"""
+
+import argparse
+import multiprocessing
+import shutil
+import sys
+import tempfile
+import threading
+import time
+from contextlib import ExitStack, contextmanager
+from http.client import HTTPConnection
+from json import loads
+from pathlib import Path
+
+import numpy as np
+
+from appliance.datasets.report import table
+from appliance.sim.running import Running
+from appliance.sim.scorecard import score
+
+VIEWERS = 10
+PAGE_S, SCRAPE_S, SETTLE_S = 0.5, 1.0, 1.0
+ROUND = (False, True, True, False)
+
+
+def ask(address, path, every_s, watching, start_s):
+    """As line.js does: the status twice a second, and each new reject's picture as a thumb and large."""
+    link, fetched = HTTPConnection(address.removeprefix("http://")), set()
+
+    def get(path):
+        link.request("GET", path)
+        reply = link.getresponse()
+        assert reply.status == 200 or "pictures" in path
+        return reply.read()
+
+    while watching.wait():
+        time.sleep(start_s)
+        while watching.is_set():
+            answer = get(path)
+            for shown in loads(answer)["rejects"] if path == "/api/status" else ():
+                if shown["picture"] and shown["picture"] not in fetched:
+                    fetched.add(shown["picture"])
+                    get(shown["picture"]), get(shown["picture"])
+            time.sleep(every_s)
+        link.close()
+
+
+def clients(address, viewers, watching):
+    for number in range(viewers):
+        words = (address, "/api/status", PAGE_S, watching, PAGE_S * number / viewers)
+        threading.Thread(target=ask, args=words, daemon=True).start()
+    ask(address, "/metrics", SCRAPE_S, watching, 0)
+
+
+@contextmanager
+def windows(address):
+    sys.path.insert(0, str(Path(__file__).parents[2]))
+    from tests.web.browser import Browser
+
+    with Browser(shutil.which("chromium"), shutil.which("chromedriver")) as browser:
+        for _ in range(VIEWERS - 1):
+            browser.driver.switch_to.new_window("window")
+
+        def point(watched):
+            for handle in browser.driver.window_handles:
+                browser.driver.switch_to.window(handle)
+                browser.driver.get(address if watched else "about:blank")
+
+        yield point
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rate", type=float, default=400, help="parts a minute")
+    parser.add_argument("--seconds", type=float, default=128, help="measured, in all")
+    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--chromium", action="store_true")
+    options, spawn = parser.parse_args(), multiprocessing.get_context("spawn")
+    watching, spans = spawn.Event(), []
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        plant = stack.enter_context(Running("line", folder, {"web": {"port": 0}}, rate=options.rate))
+        asking = spawn.Process(target=clients, args=(plant.page, 0 if options.chromium else VIEWERS, watching))
+        asking.start()
+        stack.callback(asking.kill)
+        point = stack.enter_context(windows(plant.page)) if options.chromium else lambda watched: None
+        plant.wait(lambda: sum(plant.counts().values()) >= 20)
+        for watched in ROUND * options.rounds:
+            if watched != watching.is_set():
+                watching.set() if watched else watching.clear()
+                point(watched)
+                time.sleep(SETTLE_S)
+            first = sum(plant.counts().values())
+            time.sleep(options.seconds / len(ROUND) / options.rounds)
+            spans.append((watched, first, sum(plant.counts().values())))
+        assert asking.is_alive(), "the scraper failed"
+        outcome = plant.finish()
+    rows, p99 = [("viewers", "items", "p50, ms", "p90, ms", "p99, ms")], {}
+    for watched in (False, True):
+        fates = [fate for was, first, last in spans if was == watched for fate in outcome.fates[first:last]]
+        *ranks, p99[watched] = np.percentile([f.latency_ms for f in fates if f.latency_ms is not None], (50, 90, 99))
+        rows.append((str(VIEWERS * watched), str(len(fates)), *(f"{ms:.1f}" for ms in (*ranks, p99[watched]))))
+    card = score(outcome)
+    print(table(rows))
+    print(f"p99 rises by {p99[True] / p99[False] - 1:.1%}; {card['faults']} faults and {card['escapes']} escapes")
+
+
+if __name__ == "__main__":
+    main()

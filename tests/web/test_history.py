@@ -1,0 +1,93 @@
+import csv
+import io
+import time
+
+import cv2
+import numpy as np
+import pytest
+
+from appliance.records import Finding
+
+LOT = "=1+1'; DROP TABLE items; --<b>"
+DENT = Finding("dent", 0.9, (10, 20, 30, 40))
+
+
+def test_search_totals_and_export_agree(station):
+    line = station()
+    line.judge()
+    line.show(lot=LOT)
+    line.judge("reject", DENT)
+    line.judge("fault", reason="dark")
+    line.judge(tag="7")
+    line.settle()
+
+    def items(**terms):
+        return [row["item"] for row in line.client.get("/api/items", params=terms).json()["items"]]
+
+    assert items(lot="", since="1h") == [4, 3, 2, 1]
+    assert (items(lot=LOT), items(verdict="fault"), items(tag="7")) == ([4, 3, 2], [3], [4])
+    assert (items(**{"class": "dent"}), items(until="1h")) == ([2], [])
+    summary = line.client.get("/api/summary", params={"lot": LOT}).json()
+    assert (summary["counts"], summary["classes"]) == ({"pass": 1, "reject": 1, "fault": 1}, {"dent": 1})
+    export = line.client.get("/api/items.csv", params={"lot": LOT})
+    assert export.headers["content-disposition"] == 'attachment; filename="journal.csv"'
+    rows = list(csv.DictReader(io.StringIO(export.content.decode("utf-8-sig"))))
+    assert [row["item"] for row in rows] == ["2", "3", "4"]
+    assert all("DROP TABLE" in row["lot"] and row["lot"].startswith("'=") for row in rows)
+
+
+def test_pages_and_exports_lose_no_row_where_many_share_a_millisecond(station):
+    line, now = station(), time.monotonic()
+    for item in range(1200):
+        line.judge(at=now - 100 + item // 70)
+    line.settle()
+    for size in (50, 100):
+        found, page = [], {"older": ""}
+        while page["older"] is not None:
+            page = line.client.get("/api/items", params={"last": size, "until": page["older"]}).json()
+            found += [row["item"] for row in page["items"]]
+        assert sorted(found) == list(range(1, 1201))
+    for _ in range(3):
+        assert len(line.client.get("/api/items.csv").text.splitlines()) == 1201
+
+
+def test_bad_terms_are_named(station):
+    line = station()
+    bad = {"since": "yesterday", "until": "9" * 30 + "d", "verdict": "ok", "last": "0", "lots": "a", "lot": "x" * 300}
+    for term, value in bad.items():
+        for path in ("/api/items", "/api/items.csv", "/api/summary", "/api/events"):
+            reply = line.client.get(path, params={term: value})
+            assert reply.status_code == 400 and reply.json()["error"].startswith(term)
+    for path in ("/api/kept/1/" + "9" * 30, "/api/pictures/x/1", "/api/items?since=0001-01-01T00:00%2B23:00"):
+        assert line.client.get(path).status_code in (200, 400)
+
+
+def test_a_review_is_saved_and_audited(station):
+    line, pixels = station(), np.full((100, 200), 90, np.uint8)
+    line.keep(line.judge("reject", DENT, pixels=pixels))
+    (kept,) = line.client.get("/api/kept?reviewed=false").json()["kept"]
+    assert str(line.journal.path.parent) not in str(kept)
+    frame = line.client.get(kept["frame"])
+    assert frame.headers["content-type"] == "image/png"
+    assert np.array_equal(cv2.imdecode(np.frombuffer(frame.content, np.uint8), 0), pixels)
+    assert line.client.get("/api/kept/1/1/views/0").status_code == 404
+
+    def review(item=1, **said):
+        return line.client.post(f"/api/kept/1/{item}/review", headers=line.operator, json=said)
+
+    boxes = [{"label": "scratch", "box": [1, 2, 50, 60]}]
+    assert review(2, verdict="pass").status_code == 404
+    assert review(verdict="fault").status_code == 400
+    assert review(verdict="reject", boxes=[{"label": "dent", "box": [500, 2, 600, 60]}]).status_code == 400
+    assert review(verdict="reject", boxes=boxes * 201).status_code == 400
+    assert review(verdict="reject", boxes=boxes, operator="QA").json()["review"]["boxes"] == boxes
+    assert line.client.get("/api/kept?reviewed=false").json() == {"kept": []}
+    newest = line.client.get("/api/events?last=1").json()["events"][0]
+    assert (newest["kind"], newest["actor"]) == ("review", "page 127.0.0.1 (QA)")
+
+
+@pytest.mark.parametrize("path", ["/review", "/api/kept", "/api/kept/1/1/frame", "/api/pictures/1/1"])
+def test_a_kiosk_has_no_route_to_a_picture_or_a_review(station, path):
+    kiosk = station("kiosk")
+    kiosk.judge("reject", DENT, pixels=np.zeros((100, 200), np.uint8))
+    assert kiosk.client.get(path, headers=kiosk.operator).status_code == 404

@@ -1,0 +1,96 @@
+import json
+
+import cv2
+import numpy as np
+import pytest
+
+from appliance.decide.live import Live, Seen
+from appliance.records import Finding, Judgement, Result, Verdict
+from appliance.web.tally import MAX_CLASSES, Tally
+from appliance.web.watch import LOST_S, Watch
+
+
+def seen(item=1, verdict="pass", *findings, ms=10.0, **rest):
+    return Seen(1, Result(item, Judgement(Verdict(verdict), "", findings), ms), 0.0, **rest)
+
+
+def test_a_shared_status_is_not_green_past_its_beat():
+    watch = Watch("kiosk", "")
+    watch.hear(Live("kiosk", beat=100, state="ready", step="open"))
+    assert json.loads(watch.shared(100 + LOST_S - 0.01))["state"] == "ready"
+    lost = json.loads(watch.shared(100 + LOST_S))
+    assert (lost["state"], lost["step"]) == ("lost", "")
+    watch.hear(Live("kiosk", beat=102, state="ready", step="open"))
+    assert json.loads(watch.shared(102))["state"] == "ready"
+
+
+def test_viewers_share_one_status_until_the_state_changes():
+    watch = Watch("line", "")
+    watch.hear(Live("line", beat=100, state="ready"))
+    first = watch.shared(100)
+    watch.hear(Live("line", beat=100.1, state="ready", counts={"pass": 1}))
+    assert watch.shared(100.1) is first
+    watch.hear(Live("line", beat=100.2, state="alarm"))
+    assert json.loads(watch.shared(100.2))["state"] == "alarm"
+
+
+def test_a_score_that_is_no_number_leaves_the_status_valid_json():
+    watch = Watch("line", "")
+    watch.see(seen(1, "reject", Finding("dent", float("nan"))), 1)
+    assert b"NaN" not in watch.shared(1)
+
+
+def test_a_file_name_that_is_no_unicode_leaves_the_status_readable():
+    watch = Watch("baggage", "")
+    watch.hear(Live("baggage", beat=1, state="alarm", reason="bag-\udcff.png is cut short"))
+    assert "is cut short" in json.loads(watch.shared(1))["reason"]
+
+
+@pytest.mark.parametrize("kind", ["line", "kiosk"])
+def test_pictures_are_small_and_few_and_a_kiosk_has_none(kind):
+    watch = Watch(kind, "")
+    for item in range(1, 21):
+        watch.see(seen(item, "reject" if item <= 10 else "fault", pixels=np.zeros((30, 2600), np.uint8)), item)
+    assert [shown["item"] for shown in watch.status(21)["rejects"]] == [10, 9, 8, 7, 6, 5]
+    assert watch.jpeg(1, 4) is None
+    if kind == "kiosk":
+        assert watch.jpeg(1, 10) is None and watch.status(21)["latest"]["picture"] is None
+    else:
+        assert cv2.imdecode(np.frombuffer(watch.jpeg(1, 10), np.uint8), 0).shape == (7, 650)
+
+
+def test_rate_yield_and_latency():
+    tally = Tally()
+    for item in range(200):
+        tally.add(seen(item, "pass" if item % 10 else "reject", ms=item + 1), item / 2)
+        if item == 20:
+            assert tally.figures(10)["rate_per_min"] == 120
+    figures = tally.figures(99.5)
+    assert (figures["rate_per_min"], figures["yield"]) == (120, 0.9)
+    assert figures["latency_ms"] == {"p50": 100, "p99": 198, "max": 200}
+    assert figures["minutes"][-2:] == [{"pass": 108, "reject": 12, "fault": 0}, {"pass": 72, "reject": 8, "fault": 0}]
+    assert tally.figures(160)["rate_per_min"] == 0
+    tally.add(seen(lot="next"), 161)
+    assert (tally.figures(161)["yield"], tally.figures(161)["classes"]) == (1, {})
+
+
+def test_defects_cluster_where_they_lie_on_the_part():
+    tally = Tally()
+    for height, angle in [(38, 100), (37.5, 95), (1, 359.9)]:
+        tally.add(seen(1, "reject", Finding("dent", 0.9, (0, 0, 1, 1), height_mm=height, angle_deg=angle)), 0)
+    drawn = tally.figures(0)["map"]
+    assert (drawn["unit"], drawn["height"], drawn["cells"]) == ("mm", 40, [[6, 0, 2], [23, 11, 1]])
+
+
+def test_without_a_cage_they_cluster_in_the_picture():
+    watch = Watch("line", "")
+    watch.see(seen(1, "reject", Finding("crack", 0.9, (230, 0, 240, 10)), pixels=np.zeros((120, 240), np.uint8)), 0)
+    assert watch.status(0)["map"]["cells"] == [[23, 0, 1]]
+
+
+def test_classes_are_bounded_and_count_items():
+    tally = Tally()
+    for number in range(200):
+        tally.add(seen(1, "reject", Finding(f"c{number}", 0.9), Finding(f"c{number}", 0.8)), 0)
+    classes = tally.figures(0)["classes"]
+    assert len(classes) == MAX_CLASSES + 1 and sum(classes.values()) == 200
