@@ -47,7 +47,7 @@ class Judge:
             bundle.require("cage" if isinstance(views, CageViews) else views.sensor, job.subject, views.view_mm_per_px)
         _check_rules(job, views, {name for bundle in self.bundles for name in bundle.classes})
         self._rejecting = {name for bundle in self.bundles for name in bundle.rejecting}
-        self._views, self._repeats = views, repeats or _repeats(views)
+        self._views, self.repeats = views, repeats or _repeats(views)
         self._detector = Detector(self.bundle, threads)
         self.seconds(runs=1)
 
@@ -70,7 +70,7 @@ class Judge:
         try:
             self.require_sensor(simulated)
             surface, judgement = self._judge(pixels, self._views)
-            self._repeats.check(pixels)
+            self.repeats.check(pixels)
             return self.watch(pixels, surface, judgement, simulated) if self.watch else judgement
         except Exception as error:
             return _fault(error)
@@ -128,7 +128,8 @@ class Judge:
 def open_judges(inspection: Inspection, threads: int = 2) -> dict[int, Judge]:
     """Every job ready at once, so that changing between them takes no time and cannot fail."""
     repeats = _repeats(inspection.views)
-    return {number: Judge(job, inspection.views, threads, repeats) for number, job in inspection.all_jobs.items()}
+    jobs = {number: job for number, job in inspection.all_jobs.items() if job.model}
+    return {number: Judge(job, inspection.views, threads, repeats) for number, job in jobs.items()}
 
 
 def _fault(error: Exception) -> Judgement:
