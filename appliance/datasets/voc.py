@@ -30,8 +30,12 @@ def read_voc(path: Path) -> list[Label]:
 
 def write_voc(split: Path, name: str, pixels: np.ndarray, labels: Iterable[tuple[str, Box]]) -> None:
     write_image(split / "JPEGImages" / f"{name}.png", pixels)
+    write_labels(split / "Annotations" / f"{name}.xml", f"{name}.png", pixels, labels)
+
+
+def write_labels(path: Path, filename: str, pixels: np.ndarray, labels: Iterable[tuple[str, Box]]) -> None:
     root = ElementTree.Element("annotation")
-    _add(root, filename=f"{name}.png")
+    _add(root, filename=filename)
     height, width, depth = np.atleast_3d(pixels).shape
     _add(ElementTree.SubElement(root, "size"), width=width, height=height, depth=depth)
     for label, box in labels:
@@ -40,8 +44,8 @@ def write_voc(split: Path, name: str, pixels: np.ndarray, labels: Iterable[tuple
         corners = {corner: round(edge) for corner, edge in zip(_CORNERS, box, strict=True)}
         _add(ElementTree.SubElement(item, "bndbox"), **corners)
     ElementTree.indent(root)
-    (split / "Annotations").mkdir(exist_ok=True)
-    ElementTree.ElementTree(root).write(split / "Annotations" / f"{name}.xml", "utf-8")
+    path.parent.mkdir(exist_ok=True)
+    ElementTree.ElementTree(root).write(path, "utf-8")
 
 
 def _add(parent: ElementTree.Element, **children: object) -> None:
