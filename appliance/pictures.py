@@ -30,6 +30,8 @@ def read_image(path: Path) -> np.ndarray:
     if pixels is None:
         raise InputError(f"{path}: is empty, cut short or not an image. Save it as PNG, JPEG, BMP or TIFF.")
     if pixels.dtype == np.uint16:
+        if 0 < pixels.max() < 1 << 12:
+            raise InputError(f"{path}: uses at most 12 of its 16 bits, and would read as black. Stretch it to 16.")
         return cv2.convertScaleAbs(pixels, alpha=1 / 257)
     if pixels.dtype != np.uint8:
         raise InputError(f"{path}: has {pixels.dtype} pixels, whose range is unknown. Save it with 8 or 16 bits.")

@@ -1,6 +1,8 @@
 """YAML files checked against a settings type, with each mistake reported at its line."""
 
 import difflib
+import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -13,6 +15,7 @@ from appliance.errors import InputError
 
 MAX_BYTES = 1 << 20
 T = TypeVar("T")
+_AS_TYPED = re.compile(r"[-+]?0\d+|[-+]?\d+(:\d+)+(\.\d*)?|\d{4}-\d.*|yes|no|on|off", re.IGNORECASE)
 
 
 class Settings(BaseModel):
@@ -24,7 +27,7 @@ class Settings(BaseModel):
 
 
 def _beside_file(path: Path, info: ValidationInfo) -> Path:
-    return (info.context or {}).get("folder", Path()) / path.expanduser()
+    return (info.context or {}).get("folder", Path()) / os.path.expanduser(path)
 
 
 def _folder_or_name(value: str, info: ValidationInfo) -> str:
@@ -53,6 +56,12 @@ def load_yaml(path: Path, shape: type[T]) -> T:
 class _Loader(yaml.SafeLoader):
     """Refuses a key given twice, where PyYAML would silently keep the last."""
 
+    def resolve(self, kind: type[yaml.Node], value: Any, implicit: Any) -> str:
+        """YAML 1.1 reads 0750 as 488, 14:00 as 840 and a class named `no` as false. Such text is left to the field."""
+        if kind is yaml.ScalarNode and _AS_TYPED.fullmatch(value):
+            return self.DEFAULT_SCALAR_TAG
+        return super().resolve(kind, value, implicit)
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         names = set()
         for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
@@ -75,9 +84,15 @@ def _parse(path: Path) -> tuple[yaml.MappingNode, Any]:
         raise InputError(f"{path}: {error.strerror}. Check the path.") from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise InputError(f"{path}:{line}: {error.problem}. Correct the YAML there; indent with spaces.") from None
+        backslash = "escape" in str(error.problem)
+        cure = "Write paths with /, or in single quotes" if backslash else "Correct the YAML there; indent with spaces"
+        raise InputError(f"{path}:{line}: {error.problem}. {cure}.") from None
     except yaml.YAMLError:
         raise InputError(f"{path}: is not UTF-8 text. Save it as UTF-8.") from None
+    except RecursionError:
+        raise InputError(f"{path}: is nested too deeply to be a settings file. Check its brackets.") from None
+    except (ValueError, LookupError, AttributeError) as error:
+        raise InputError(f"{path}: a value is too long, or does not fit its !!tag ({error}). Correct it.") from None
 
 
 def _keys(schema: dict[str, Any]) -> Iterator[str]:

@@ -26,6 +26,12 @@ def test_other_ways_to_save_a_picture_give_the_same_pixels(tmp_path, name, saved
     assert np.array_equal(read_image(found), PIXELS)
 
 
+def test_twelve_bits_in_a_16_bit_file_are_not_read_as_black(tmp_path):
+    write_image(tmp_path / "a.png", PIXELS.astype(np.uint16) << 4)
+    with pytest.raises(InputError, match="12 of its 16 bits"):
+        read_image(tmp_path / "a.png")
+
+
 def test_an_exif_turn_is_applied(tmp_path):
     jpeg = cv2.imencode(".jpg", PIXELS)[1].tobytes()
     exif = b"Exif\0\0MM\0*" + struct.pack(">IHHHIHHI", 8, 1, 0x112, 3, 1, 6, 0, 0)

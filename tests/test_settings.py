@@ -28,6 +28,13 @@ def test_a_file_from_a_windows_editor_reads_like_the_clean_one(tmp_path, encodin
     assert station.journal == tmp_path / "journal.db"
 
 
+@pytest.mark.parametrize("name", ["no", "14:00", "2026-13-45", "010", "~nobody-here/a"])
+def test_values_mean_what_was_typed(tmp_path, name):
+    (tmp_path / "s.yaml").write_text(CLEAN.replace("20", "0750") + f"journal: {name}\n")
+    station = load_yaml(tmp_path / "s.yaml", Station)
+    assert (station.gates[0].dwell_ms, station.journal) == (750, tmp_path / name)
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -39,9 +46,12 @@ def test_a_file_from_a_windows_editor_reads_like_the_clean_one(tmp_path, encodin
         (CLEAN.replace("  -", "\t-"), "s.yaml:3: .*indent with spaces"),
         ("", "s.yaml:1: holds no settings"),
         ("kind: l\xefne\n", "not UTF-8"),
+        (CLEAN + "journal: !!int x\n", "does not fit"),
+        (CLEAN + 'journal: "C:\\Users"\n', "s.yaml:5: .*single quotes"),
+        ("a:\n" + "- " * 2000, "nested too deeply"),
         ("#" * (2 << 20), "over 1 MiB"),
     ],
-    ids=range(9),
+    ids=range(12),
 )
 def test_a_mistake_is_named_with_its_line(tmp_path, text, message):
     (tmp_path / "s.yaml").write_text(text, "latin-1")

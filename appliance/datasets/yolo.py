@@ -22,13 +22,17 @@ class _DataFile(Settings):
 def class_names(label_file: Path) -> dict[int, str]:
     """The names in the nearest file that lists them."""
     for folder in label_file.absolute().parents[:_LEVELS_UP]:
-        for path in (folder / name for name in _NAME_FILES if (folder / name).is_file()):
-            if path.suffix.startswith(".y"):
+        for path in (path for name in _NAME_FILES for path in _spellings(folder / name) if path.is_file()):
+            if path.suffix.lower().startswith(".y"):
                 names = load_yaml(path, _DataFile).names
             else:
                 names = [line.strip() for line in read_text(path).strip().splitlines()]
             return names if isinstance(names, dict) else dict(enumerate(names))
     raise InputError(f"{label_file.parent}: nothing names these YOLO classes. Add a data.yaml with 'names: [a, b]'.")
+
+
+def _spellings(path: Path) -> tuple[Path, Path]:
+    return path, path.with_suffix(path.suffix.upper())
 
 
 def read_yolo(path: Path, image: Path, names: dict[int, str]) -> list[Label]:
