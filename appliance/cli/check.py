@@ -1,7 +1,6 @@
 """`linesift check`."""
 
 import json
-from importlib import import_module
 from pathlib import Path
 
 import click
@@ -17,11 +16,17 @@ def command(station: Path, as_json: bool) -> None:
     from appliance.config.station import naming
     from appliance.station.process import load_for_service
 
-    config = load_for_service(station)
+    file = load_for_service(station)
     from appliance.journal.store import check_room
+    from appliance.station.changes import check_sections
+    from appliance.station.choices import Choices
+    from appliance.station.crew import kind_of
 
     with naming(station):
-        notes = [*import_module(f"appliance.station.{config.kind}").check(config), check_room(config.journal)]
+        choices = Choices.load(file)
+        config = choices.over(file)
+        shared = check_sections(config)
+        notes = [*choices.describe(), *kind_of(config).check(config), *shared, check_room(config.journal)]
     if as_json:
         click.echo(json.dumps({"station": str(station), "kind": config.kind, "ok": True, "notes": notes}))
     else:

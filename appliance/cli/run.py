@@ -1,7 +1,7 @@
 """`linesift run`."""
 
+import signal
 import sys
-from importlib import import_module
 from pathlib import Path
 
 import click
@@ -10,13 +10,16 @@ import click
 @click.command()
 @click.argument("station", type=click.Path(path_type=Path))
 def command(station: Path) -> None:
-    """Run a station until SIGTERM or Ctrl-C, which leave its outputs safe."""
+    """Run a station until SIGTERM or Ctrl-C, which leave its outputs safe. SIGHUP reloads its file."""
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # Until the station listens for it, it must not be fatal.
     from appliance.config.station import naming
     from appliance.station.process import forbid_core_dumps, load_for_service
 
     forbid_core_dumps()
     config = load_for_service(station)
+    from appliance.station.crew import kind_of
     from appliance.station.service import serve
+    from appliance.station.wiring import remembered
 
-    with naming(station):
-        sys.exit(serve(config, import_module(f"appliance.station.{config.kind}").run))
+    with naming(station), remembered(station, config):
+        sys.exit(serve(config, kind_of(config).run, station.absolute()))

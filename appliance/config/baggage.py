@@ -5,8 +5,8 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from appliance.cage.settings import WholeViews
-from appliance.config.common import COMMON_TEXT, CommonSettings
 from appliance.config.jobs import Job
+from appliance.config.sections import COMMON_TEXT, Sections
 from appliance.outputs.module import ModuleSettings, Pin, require_distinct, require_watchdog
 from appliance.outputs.tower import TowerSettings
 from appliance.settings import Settings
@@ -35,7 +35,9 @@ class XrayViews(WholeViews):
     sensor: Literal["xray"] = "xray"
 
 
-class StationFile(CommonSettings, Job):
+class StationFile(Sections, Job):
+    FIXED = (*Sections.FIXED, "source", "belt", "io", "outputs", "inputs", "tower")
+
     kind: Literal["baggage"]
     source: FolderSettings
     views: XrayViews = Field(default_factory=XrayViews.model_construct)

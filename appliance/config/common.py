@@ -6,16 +6,7 @@ from pydantic import Field
 
 from appliance.journal.settings import JournalSettings
 from appliance.settings import Settings
-
-COMMON_TEXT = """
-journal:
-  path: journal.db    # SQLite; relative paths start at this file's folder
-  reserve_mb: 64      # disk space held back, so that a full disk loses no record
-  lot: ""             # stamped on each record, to search by
-
-# name: station-1     # stamped on the journal
-# threads: 2          # for all computing; the default is the number of cores, up to 4
-"""
+from appliance.web.settings import WebSettings
 
 
 def _cores() -> int:
@@ -27,3 +18,4 @@ class CommonSettings(Settings):
     name: str = Field("", max_length=64)
     threads: int = Field(default_factory=_cores, ge=1, le=256)
     journal: JournalSettings = Field({})  # type: ignore[assignment]  # Checked like a given one, so its path is placed.
+    web: WebSettings = WebSettings()

@@ -5,8 +5,8 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from appliance.cage.settings import CageViews, Outline, Views
+from appliance.config.sections import LiveModel
 from appliance.decide.rules import Rules
-from appliance.errors import InputError
 from appliance.settings import ModelName, Settings
 
 JobNumber = Annotated[int, Field(ge=1, le=65535)]
@@ -15,11 +15,18 @@ JobNumber = Annotated[int, Field(ge=1, le=65535)]
 class Job(Settings):
     """`subject` is what the bundle's card must say that it was made for."""
 
-    model: ModelName
+    model: LiveModel = ""
+    taught: ModelName | None = None
     subject: str
     exposure_us: float | None = Field(None, gt=0)
     rules: Rules = Rules()
     outline: Outline | None = None
+
+    @model_validator(mode="after")
+    def _taught_is_second(self) -> Self:
+        if self.taught and not self.model:
+            raise ValueError("'taught' runs beside a 'model'. To run a taught bundle alone, name it as 'model'.")
+        return self
 
 
 class Inspection(Job):
@@ -33,10 +40,9 @@ class Inspection(Job):
     def all_jobs(self) -> dict[int, Job]:
         return {0: self, **self.jobs}
 
-    def numbered(self, number: int) -> Job:
-        if number not in self.all_jobs:
-            raise InputError(f"there is no job {number}. Give one of: {', '.join(map(str, self.all_jobs))}.")
-        return self.all_jobs[number]
+    @property
+    def first_job(self) -> int:
+        return self.job
 
     @model_validator(mode="after")
     def _jobs_fit(self) -> Self:
@@ -49,6 +55,7 @@ class Inspection(Job):
 
 INSPECTION_TEXT = """\
 model: cartridge        # a shipped bundle's name, or a bundle's folder
+# taught: models/good   # a bundle from `linesift teach` beside it, for defects that nobody labelled
 subject: cartridge      # what passes the camera; the bundle's card must agree
 views:                  # or 'views: whole' for one view a frame. `linesift calibrate` prints this section
   width: 2048

@@ -4,13 +4,13 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from appliance.config.common import COMMON_TEXT, CommonSettings
+from appliance.config.sections import COMMON_TEXT, LiveModel, Sections
 from appliance.decide.kiosk import TimingSettings
 from appliance.imaging.scanner import ScannerSettings
 from appliance.outputs.booth import BoothSettings
 from appliance.outputs.module import require_distinct
 from appliance.outputs.tower import TowerSettings
-from appliance.settings import LocalPath, ModelName, Settings
+from appliance.settings import LocalPath, Settings
 from appliance.sources.array import ArraySettings
 
 
@@ -28,9 +28,11 @@ class CalibrationSettings(Settings):
     max_days: float = Field(default=30, gt=0)
 
 
-class StationFile(CommonSettings):
+class StationFile(Sections):
+    FIXED = (*Sections.FIXED, "array", "scanner", "booth", "tower")
+
     kind: Literal["kiosk"]
-    model: ModelName
+    model: LiveModel = ""
     array: ArraySettings
     scanner: ScannerSettings = ScannerSettings()
     calibration: CalibrationSettings | None = None
@@ -38,6 +40,10 @@ class StationFile(CommonSettings):
     tower: TowerSettings | None = None
     timing: TimingSettings = TimingSettings()
     limits: LimitSettings = LimitSettings()
+
+    @property
+    def can_prove_parts(self) -> bool:
+        return self.booth.inputs.maintenance is not None
 
     @model_validator(mode="after")
     def _tower_has_its_own_outputs(self) -> Self:

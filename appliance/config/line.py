@@ -4,8 +4,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from appliance.config.common import COMMON_TEXT, CommonSettings
 from appliance.config.jobs import INSPECTION_TEXT, Inspection
+from appliance.config.sections import COMMON_TEXT, Sections
 from appliance.decide.belt import BeltSettings
 from appliance.decide.line import AlarmSettings
 from appliance.outputs.coils import CoilsSettings, check_coils
@@ -15,13 +15,19 @@ from appliance.outputs.tower import TowerSettings
 from appliance.sources.cameras import CameraSettings
 
 
-class StationFile(CommonSettings, Inspection):
+class StationFile(Inspection, Sections):
+    FIXED = (*Sections.FIXED, "camera", "belt", "output", "tower")
+
     kind: Literal["line"]
     camera: CameraSettings
     belt: BeltSettings
     output: Annotated[ControllerSettings | PlcSettings | CoilsSettings, Field(discriminator="type")]
     alarms: AlarmSettings = AlarmSettings()
     tower: TowerSettings | None = None
+
+    @property
+    def can_prove_parts(self) -> bool:
+        return self.belt.lane_mm is not None
 
     def describe_output(self) -> list[str]:
         match self.output:
@@ -70,6 +76,7 @@ output:
 #   type: plc           # the station is a Modbus TCP server
 #   host: 127.0.0.1     # this box's address on the PLC's network
 #   port: 5020
+#   allow: [192.0.2.10] # who may connect; needed beyond loopback
 #   camera_fired_by: plc
 # output:
 #   type: coils         # a plain Modbus I/O module, for a belt at constant speed

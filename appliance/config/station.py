@@ -4,13 +4,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
-from typing import Literal, get_args
+from typing import TYPE_CHECKING, Literal, get_args
 
-from pydantic import ConfigDict
+from pydantic import ConfigDict, Field
 
 from appliance.config.common import CommonSettings
 from appliance.errors import InputError
-from appliance.settings import load_yaml
+from appliance.journal.settings import JournalSettings
+from appliance.settings import LocalPath, Settings, load_yaml
+
+if TYPE_CHECKING:
+    from appliance.config.sections import Sections
 
 Kind = Literal["line", "kiosk", "baggage"]
 KINDS: tuple[str, ...] = get_args(Kind)
@@ -21,12 +25,27 @@ class _Head(CommonSettings):
     kind: Kind
 
 
+class _Place(Settings):
+    model_config = ConfigDict(extra="ignore")
+    path: LocalPath = JournalSettings().path
+
+
+class _Address(Settings):
+    model_config = ConfigDict(extra="ignore")
+    journal: _Place = Field({})  # type: ignore[assignment]  # Checked like a given one, so its path is placed.
+
+
+def journal_of(path: Path) -> Path:
+    """Where the station's journal is. A mistake in any other key must not cut a running station off from orders."""
+    return load_yaml(path, _Address).journal.path
+
+
 def load_head(path: Path) -> CommonSettings:
     """The common keys alone."""
     return load_yaml(path, _Head)
 
 
-def load_station(path: Path) -> CommonSettings:
+def load_station(path: Path) -> "Sections":
     """The whole file, as its kind's `StationFile`."""
     return load_yaml(path, import_module(f"appliance.config.{load_head(path).kind}").StationFile)
 

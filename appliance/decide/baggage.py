@@ -17,6 +17,7 @@ UNFINISHED = "this bag's picture was not complete and judged in time. Check the 
 CROWDED = "a bag came before the picture of the one ahead. That picture is missing, or the bags are too close."
 STRAY = "no bag was waiting for this picture. It came late, or the bag sensor is blind."
 STOPPED = "the station stopped before this bag was judged."
+MAX_HELD = 100
 
 
 @dataclass(slots=True)
@@ -31,6 +32,7 @@ class Bag:
     written: float | None = None
     flaw: str = ""
     judgement: Judgement | None = None
+    recorded: bool = False
 
 
 class Lane:
@@ -46,6 +48,8 @@ class Lane:
     ):
         self.alarm = alarm
         """Why the belt is latched off: the first cause since the last acknowledgement."""
+        self.held: list[Bag] = []
+        """The bags that did not pass, since the last acknowledgement."""
         self.items = 0
         self._deadline_s, self._sensed, self._refusal, self._record = deadline_s, sensed, refusal, record
         self._open: dict[int, Bag] = {}
@@ -102,7 +106,7 @@ class Lane:
         self.alarm = self.alarm or reason
 
     def acknowledge(self) -> None:
-        self.alarm = ""
+        self.alarm, self.held = "", []
 
     def finish(self) -> None:
         for bag in list(self._open.values()):
@@ -120,5 +124,6 @@ class Lane:
         del self._open[bag.item]
         bag.judgement = judgement
         if judgement.verdict is not Verdict.PASS:
+            self.held = [*self.held[: MAX_HELD - 1], bag]
             self.raise_alarm(f"bag {bag.item}: {judgement.reason or judgement.verdict}")
         self._record(bag)

@@ -11,6 +11,7 @@
 
 from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
+from typing import Literal
 
 from pydantic import Field
 
@@ -137,6 +138,14 @@ class Kiosk:
     def __init__(self, timing: TimingSettings) -> None:
         self.state, self.item = State.READY, 0
         self.shown: Judgement | None = None
+        self.retime(timing)
+        self._since = self._triggered = 0.0
+        self._undecided = self._in_beam = False
+        self._beam_seen = float("-inf")
+        self._before = Inputs(clear=True, rescan=True)  # so that a button stuck on is no press
+        self._judgement: Judgement | None = None
+
+    def retime(self, timing: TimingSettings) -> None:
         self._timing = timing
         self._limits = {
             State.ENTERING: timing.enter_s,
@@ -144,11 +153,15 @@ class Kiosk:
             State.SCANNING: timing.scan_s + timing.verdict_s,
             State.OPEN: timing.door_s,
         }
-        self._since = self._triggered = 0.0
-        self._undecided = self._in_beam = False
-        self._beam_seen = float("-inf")
-        self._before = Inputs(clear=True, rescan=True)  # so that a button stuck on is no press
-        self._judgement: Judgement | None = None
+
+    def press(self, button: Literal[Event.CLEAR, Event.RESCAN], now: float) -> str | None:
+        """A button on a screen, which does what the wired one does. Gives the reason if it does nothing."""
+        if button not in TABLE[self.state]:
+            return f"nobody is held: the kiosk is {self.state}"
+        if button is Event.RESCAN and (not self._before.mat or self._in_beam):
+            return "nobody stands on the mat, clear of the entry beam"
+        self._follow(button, now, None)
+        return None
 
     def offer(self, item: int, judgement: Judgement) -> None:
         """A scan's judgement. It takes effect in the next step, and only if that step's inputs cast no doubt on it."""
@@ -159,8 +172,13 @@ class Kiosk:
         """`hindrance` is why the station cannot screen anybody just now."""
         holding = self._events(now, inputs, hindrance)
         event = next((event for event in Event if holding[event] and event in TABLE[self.state]), None)
-        if event is None:
-            return []
+        return [] if event is None else self._follow(event, now, hindrance)
+
+    def stop(self, now: float) -> list[Action]:
+        """The station is going down: whoever is being screened gets a fault."""
+        return self.step(now, self._before, "the station was stopped") if self._undecided else []
+
+    def _follow(self, event: Event, now: float, hindrance: str | None) -> list[Action]:
         state, fault = TABLE[self.state][event]
         judgement = Judgement.fault(fault.format(hindrance=hindrance)) if fault else self._judgement
         actions: list[Action] = []
@@ -177,10 +195,6 @@ class Kiosk:
         self.state, self._since, self._judgement = state, now, None
         self.shown = judgement if state is State.HELD else None
         return actions
-
-    def stop(self, now: float) -> list[Action]:
-        """The station is going down: whoever is being screened gets a fault."""
-        return self.step(now, self._before, "the station was stopped") if self._undecided else []
 
     def _events(self, now: float, inputs: Inputs, hindrance: str | None) -> dict[Event, bool]:
         # Legs and arms break a beam several times, so a crossing lasts until the beam has been seen whole for a while.

@@ -1,12 +1,13 @@
 """A line station's decisions: events and a time in, actions out.
 
 - An item is judged by the job that was in force at its trigger.
-- A pass leaves only while the journal can record it.
+- A pass leaves only while the journal can record it, and only through the challenge, which keeps its samples back.
 - Alarms latch, and hold the belt until they are reset. Trouble only faults items, and clears by itself.
 """
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
 from pydantic import Field
@@ -60,6 +61,7 @@ class Settle:
     job: int
     triggered: float
     frame: int | None
+    sample: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,11 +84,20 @@ class Note:
 Action = Fire | Expose | Inspect | Settle | Gap | Note
 
 
+class Duty(Protocol):
+    """What the challenge test asks of a line."""
+
+    def take(self, job: int, triggered: float, judgement: Judgement) -> tuple[str, Judgement]:
+        """The sample that an item is, if any, and the judgement to act on."""
+
+    def trouble(self, job: int) -> str: ...
+
+
 class Line:
     """`refusal(item)` gives the reason why the journal cannot vouch for that item, if there is one.
 
     A camera that is not `wired` to the trigger is fired for every part, whatever the output says. The bundles of
-    `simulated_jobs` have only seen simulated data.
+    `simulated_jobs` have only seen simulated data. `shadowed_jobs` have no live bundle, so their faults raise no alarm.
     """
 
     def __init__(
@@ -99,10 +110,12 @@ class Line:
         has_identity: bool = True,
         wired: bool = True,
         simulated_jobs: Collection[int] = (),
+        shadowed_jobs: Collection[int] = (),
+        duty: Duty | None = None,
     ) -> None:
         self._tracker = Tracker(belt.period_s, belt.tolerance_s, belt.budget_s, has_identity)
-        self._budget, self._limit = belt.budget_s, alarms.rejects_in_a_row
-        self._jobs, self._job, self._simulated_jobs = jobs, job, simulated_jobs
+        self._budget, self._job, self._duty = belt.budget_s, job, duty
+        self.retool(alarms, jobs, simulated_jobs, shadowed_jobs)
         self._refused_job: int | None = None
         self._refusal, self._wired = refusal, wired and has_identity
         self._camera = events.CameraState(STARTING)
@@ -115,6 +128,25 @@ class Line:
         self._actions: list[Action] = [Expose(job)]
         self._turned: float | None = None
         self.status = events.Status(job, STARTING)
+
+    @property
+    def job(self) -> int:
+        return self._job
+
+    @property
+    def newest_open(self) -> int | None:
+        """The number of the newest item that has no verdict yet."""
+        return self._tracker.newest_open
+
+    @property
+    def camera_is_real(self) -> bool:
+        return not (self._camera.trouble or self._camera.simulated)
+
+    def retool(
+        self, alarms: AlarmSettings, jobs: Collection[int], simulated: Collection[int], shadowed: Collection[int]
+    ) -> None:
+        self._limit, self._jobs = alarms.rejects_in_a_row, jobs
+        self._simulated_jobs, self._shadowed_jobs = simulated, shadowed
 
     def judging_for(self, now: float) -> float:
         """How long the detector has been at its present frame."""
@@ -139,14 +171,31 @@ class Line:
             case events.Panel():
                 self._watch(event)
             case events.JobChange():
-                self._change_job(event.number)
+                self._change_job(event)
             case events.Acknowledge():
-                self._buzzer = False
-                self._note("acknowledge", "the alarms were acknowledged")
+                self._note("acknowledge", self.acknowledge())
             case events.Reset():
-                self._alarms = [BIN_FULL] if self._panel.bin_full else []
-                self._buzzer, self._in_a_row = False, 0
-                self._note("reset", "the line was reset")
+                self._note("reset", self.reset())
+
+    def acknowledge(self) -> str:
+        self._buzzer = False
+        return "the alarms were acknowledged"
+
+    def reset(self) -> str:
+        self._alarms = [BIN_FULL] if self._panel.bin_full else []
+        self._buzzer, self._in_a_row = False, 0
+        return "the line was reset"
+
+    def take_job(self, number: int) -> str:
+        self._job, self._refused_job = number, None
+        self._actions.append(Expose(number))
+        return f"changed to job {number}"
+
+    def latch(self, alarm: str) -> None:
+        if alarm not in self._alarms:
+            self._alarms.append(alarm)
+            self._buzzer = True
+            self._note("alarm", alarm)
 
     def advance(self, now: float) -> list[Action]:
         """What to do about the events handled so far, and about the time that has passed."""
@@ -189,16 +238,14 @@ class Line:
             self._note("alarm", panel.stopped)
         self._panel = panel
         if panel.bin_full:
-            self._latch(BIN_FULL)
+            self.latch(BIN_FULL)
 
-    def _change_job(self, number: int) -> None:
+    def _change_job(self, change: events.JobChange) -> None:
         """After a refusal nothing passes: the old job would judge the new product."""
-        if number in self._jobs:
-            self._job, self._refused_job = number, None
-            self._actions.append(Expose(number))
-            self._note("job", f"changed to job {number}")
+        if change.number in self._jobs:
+            self._note("job", self.take_job(change.number))
         else:
-            self._refused_job = number
+            self._refused_job = change.number
 
     def _job_trouble(self) -> str:
         if self._refused_job is None:
@@ -207,20 +254,19 @@ class Line:
 
     def _settle(self, item: Item, now: float) -> None:
         assert item.judgement is not None
+        sample = ""
+        if self._duty is not None:
+            sample, item.judgement = self._duty.take(item.job, item.triggered, item.judgement)
         if item.judgement.verdict is Verdict.PASS and (refusal := self._refusal(item.number)):
             item.judgement = Judgement.fault(refusal)
         latency_ms = None if item.received is None else 1000 * (now - item.received)
         result = Result(item.number, item.judgement, latency_ms)
-        self._actions.append(Settle(result, item.tag, item.job, item.triggered, item.frame_id))
+        self._actions.append(Settle(result, item.tag, item.job, item.triggered, item.frame_id, sample))
+        if sample or item.job in self._shadowed_jobs:
+            return
         self._in_a_row = 0 if item.judgement.verdict is Verdict.PASS else self._in_a_row + 1
         if self._limit is not None and self._in_a_row >= self._limit:
-            self._latch(IN_A_ROW)
-
-    def _latch(self, alarm: str) -> None:
-        if alarm not in self._alarms:
-            self._alarms.append(alarm)
-            self._buzzer = True
-            self._note("alarm", alarm)
+            self.latch(IN_A_ROW)
 
     def _update_status(self, now: float) -> None:
         trouble = (
@@ -230,7 +276,7 @@ class Line:
             or (REAL_CAMERA if self._job in self._simulated_jobs and not self._camera.simulated else "")
             or (STALLED if self.judging_for(now) > self._budget else "")
             or self._refusal(self._tracker.last_number + 1)
-            or ""
+            or (self._duty.trouble(self._job) if self._duty else "")
         )
         if trouble not in (self.status.trouble, STARTING):
             self._note("trouble" if trouble else "ready", trouble or "the station can pass parts")

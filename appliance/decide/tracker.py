@@ -66,6 +66,10 @@ class Tracker:
         self._previous: Frame | None = None
         self._newest_framed = 0
 
+    @property
+    def newest_open(self) -> int | None:
+        return self._open[-1].number if self._open else None
+
     def trigger(self, trigger: Trigger, job: int, now: float) -> bool:
         """Start an item. True if the caller must fire the camera for it."""
         self.last_number += 1

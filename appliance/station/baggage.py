@@ -8,18 +8,23 @@
 import logging
 import queue
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from appliance.config.baggage import StationFile
 from appliance.decide.baggage import Bag, Lane
+from appliance.decide.live import Live, Order, State
 from appliance.errors import InputError
 from appliance.journal.reader import Reader
 from appliance.outputs.module import IoModule
 from appliance.outputs.tower import Signal, open_tower
 from appliance.records import Judgement, Result, Verdict
 from appliance.sources.folder import Appeared, FolderWatch, Picture
+from appliance.station.crew import HUNG_JUDGE_S, Crew, Pace
+from appliance.station.desk import Desk
 from appliance.station.judge import Judge
 from appliance.station.service import Service
+from appliance.station.stopwatch import timed_alone, timed_beside
 from firmware_io.modbus import ModbusError
 
 log = logging.getLogger(__name__)
@@ -29,19 +34,15 @@ QUEUED_PICTURES = 4
 LOOK_LAG_S = 1.0
 """The belt waits when the folder has not been seen for this long."""
 UNKNOWN_LANE = "the last run ended in an alarm or a crash. Search the bags on the belt."
+STALLED = "the detector has stalled: the station must be restarted."
 BLIND = "the bag sensor went unread for longer than a bag takes. Check the I/O module's cable, and this box's load."
 
 
 def check(config: StationFile) -> list[str]:
-    judge = _judge(config)
-    took = judge.seconds()
-    needed = 2 * took + config.source.settle_ms / 1000 + 2 * config.io.transaction_s
-    if needed > config.belt.deadline_s:
-        raise InputError(f"a verdict needs {needed:.1f} s once its file is written. Raise belt.deadline_s above that.")
-    lines = [
-        f"model: {judge.bundle.name}, {1000 * took:.0f} ms a picture",
-        f"timing: a bag's file must be complete {config.belt.deadline_s - needed:.1f} s after the bag comes",
-    ]
+    lines = []
+    for judge in open_judges(config).values():
+        took = judge.seconds()
+        lines += [f"model: {judge.name}, {1000 * took:.0f} ms a picture", _budget(config, took)]
     if config.inputs.bag is None:
         lines.append("warning: with no bag sensor (inputs.bag), a bag whose picture is never written goes unnoticed")
     if not config.source.folder.is_dir():
@@ -49,14 +50,29 @@ def check(config: StationFile) -> list[str]:
     return lines
 
 
+def timed(config: StationFile, judges: Mapping[int, Judge], running: Crew | None, pace: Pace) -> Crew:
+    return timed_beside(config, judges, running, pace, _budget)
+
+
 def run(config: StationFile, service: Service) -> None:
-    _Loop(config, service, _judge(config)).run()
+    desk = Desk(config, service)
+    desk.engage(timed_alone(desk.config, open_judges(desk.config)))
+    Loop(desk, service).run()
 
 
-def _judge(config: StationFile) -> Judge:
+def open_judges(config: StationFile) -> dict[int, Judge]:
+    if not config.model:
+        return {}
     judge = Judge(config, config.views, config.threads)
     judge.require_sensor(simulated=False)
-    return judge
+    return {0: judge}
+
+
+def _budget(config: StationFile, judge_s: float) -> str:
+    needed = 2 * judge_s + config.source.settle_ms / 1000 + 2 * config.io.transaction_s
+    if needed > config.belt.deadline_s:
+        raise InputError(f"a verdict needs {needed:.1f} s once its file is written. Raise belt.deadline_s above that.")
+    return f"timing: a bag's file must be complete {config.belt.deadline_s - needed:.1f} s after the bag comes"
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,10 +81,21 @@ class _Looked:
     trouble: str
 
 
-class _Loop:
-    def __init__(self, config: StationFile, service: Service, judge: Judge):
-        self._config, self._service, self._journal, self._judge = config, service, service.journal, judge
-        self._journal.use(judge.bundle.name, judge.bundle.checksum)
+@dataclass(frozen=True, slots=True)
+class _Judged:
+    picture: Picture
+    judgement: Judgement
+    crew: Crew[StationFile]
+
+
+class Loop:
+    job = 0
+
+    def __init__(self, desk: Desk, service: Service):
+        self._desk, self._service, self._journal = desk, service, service.journal
+        self._crew: Crew[StationFile] = desk.crew
+        self._config = config = self._crew.config
+        self._journal.use(*self._crew.model(0))
         with Reader(self._journal.path) as reader:
             alarm = UNKNOWN_LANE if reader.last_event("ready", "lane clear") == "ready" else ""
         sensed = config.inputs.bag is not None
@@ -78,28 +105,68 @@ class _Loop:
         service.on_stop(self._module.close)
         self._tower = open_tower(config.tower, self._module)
         service.on_stop(self._tower.close)
-        self._news: queue.SimpleQueue[_Looked | Appeared | tuple[Picture, Judgement]] = queue.SimpleQueue()
+        self._news: queue.SimpleQueue[_Looked | Appeared | _Judged] = queue.SimpleQueue()
         self._pictures: queue.Queue[Picture] = queue.Queue(QUEUED_PICTURES)
         self._looked = _Looked(0.0, "starting")
         self._read_at: float | None = None
         self._blocked, self._pressed = False, True
         self._announced = self._link = ""
+        self._judging_since: float | None = None
+        self._in_hand: _Judged | None = None
+
+    @property
+    def idle(self) -> bool:
+        return self._judging_since is None and self._pictures.empty()
 
     def run(self) -> None:
         service, lane = self._service, self._lane
         service.spawn("folder", self._watch)
         detector = service.spawn("detector", self._inspect)
-        service.ready()
+        self._desk.open(self)
         while not service.stopping.wait(TURN_S):
             self._read_inputs()
             self._take_news()
+            self._desk.turn()
             self._write_outputs()
-            service.alive()
+            if not self._hung():
+                service.alive()
         detector.join(2)
         self._take_news()
         lane.finish()
         if not lane.alarm and service.failure is None:
             self._journal.event("lane clear")
+
+    def obey(self, order: Order) -> str:
+        if order.verb != "acknowledge":
+            raise InputError(f"a baggage station takes no '{order.verb}'. Its own order is acknowledge.")
+        if not self._announced:
+            raise InputError("there is no alarm to acknowledge.")
+        if order.item not in (None, self._shown_item()):
+            raise InputError(f"the alarm is not for bag {order.item} any more. Look again.")
+        return self._acknowledge()
+
+    def take_over(self, crew: Crew[StationFile], job: int) -> None:
+        crew.follow(self._crew)
+        self._crew = crew
+
+    def _acknowledge(self) -> str:
+        text, self._announced = self._alarm(), ""
+        self._lane.acknowledge()
+        return text
+
+    def _alarm(self) -> str:
+        """An acknowledgement ends the alarm for every bag that is held, so each is named."""
+        others = ", ".join(
+            str(bag.item) for bag in self._lane.held if not self._lane.alarm.startswith(f"bag {bag.item}:")
+        )
+        return self._lane.alarm + (f" (also held: bag {others})" if others else "")
+
+    def _shown_item(self) -> int:
+        return self._lane.held[-1].item if self._lane.held else 0
+
+    def _hung(self) -> bool:
+        since = self._judging_since
+        return since is not None and time.monotonic() - since > self._config.belt.deadline_s + HUNG_JUDGE_S
 
     def _watch(self) -> None:
         config, stopping = self._config, self._service.stopping
@@ -120,8 +187,10 @@ class _Loop:
                 picture = self._pictures.get(timeout=0.1)
             except queue.Empty:
                 continue
-            pixels = picture.pixels
-            self._news.put((picture, Judgement.fault(picture.flaw) if pixels is None else self._judge(pixels)))
+            crew, pixels, self._judging_since = self._crew, picture.pixels, time.monotonic()
+            judgement = Judgement.fault(picture.flaw) if pixels is None else crew.judge(0, pixels)
+            self._judging_since = None
+            self._news.put(_Judged(picture, judgement, crew))
 
     def _read_inputs(self) -> None:
         inputs, lane, asked = self._config.inputs, self._lane, time.monotonic()
@@ -133,10 +202,8 @@ class _Loop:
         now, self._link = time.monotonic(), ""
         pressed = self._module.get(inputs.acknowledge)
         if pressed and not self._pressed and self._announced:
-            self._journal.event("acknowledge", lane.alarm, "wired input")
+            self._journal.event("acknowledge", self._acknowledge(), "wired input")
             log.info("the alarm was acknowledged")
-            lane.acknowledge()
-            self._announced = ""
         self._pressed = pressed
         if inputs.bag is not None:
             if self._read_at is not None and now - self._read_at > self._config.belt.shortest_bag_s:
@@ -156,13 +223,16 @@ class _Loop:
                     self._looked = looked
                 case Appeared(name, backlog):
                     self._lane.picture_appeared(name, time.monotonic(), backlog)
-                case (picture, judgement):
+                case _Judged(picture, judgement) as judged:
+                    self._in_hand, (_, judgement) = judged, self._desk.challenge.take(0, picture.written, judgement)
                     self._lane.judged(picture.name, picture.stamp, picture.written, judgement)
+                    self._in_hand = None
 
     def _trouble(self, now: float) -> str:
         """Why the belt must wait, though no bag is in doubt."""
         lag = "the folder is not being read. Its share hangs, or pictures come faster than they are judged."
-        return self._looked.trouble or (lag if now - self._looked.at > LOOK_LAG_S else "")
+        trouble = self._looked.trouble or (lag if now - self._looked.at > LOOK_LAG_S else "")
+        return trouble or (STALLED if self._hung() else self._desk.challenge.trouble(0))
 
     def _write_outputs(self) -> None:
         lane, outputs, now = self._lane, self._config.outputs, time.monotonic()
@@ -185,13 +255,37 @@ class _Loop:
                 self._module.write()
             except ModbusError as error:
                 log.warning("the belt waits: %s", error)
+                trouble = str(error)
+        self._desk.bulletin.post(self._crew, self._live(trouble), now)
+
+    def _live(self, trouble: str) -> Live:
+        lane = self._lane
+        state: State = "starting" if trouble == "starting" else "fault" if trouble else "ready"
+        return Live(
+            "baggage",
+            state="alarm" if lane.alarm else state,
+            reason=self._alarm() or trouble,
+            buzzer=bool(lane.alarm),
+            deadline_ms=1000 * self._config.belt.deadline_s,
+            item=self._shown_item(),
+            shown=lane.held[-1].judgement if lane.held else None,
+        )
 
     def _record(self, bag: Bag) -> None:
         assert bag.judgement is not None
         latency_ms = None if bag.written is None else 1000 * (time.monotonic() - bag.written)
-        self._journal.record(
-            Result(bag.item, bag.judgement, latency_ms), bag.name and _tag(bag.name), bag.came, bag.stamp
+        judged = self._in_hand
+        self._desk.bulletin.record(
+            judged.crew if judged else self._crew,
+            0,
+            Result(bag.item, bag.judgement, latency_ms),
+            bag.name and _tag(bag.name),
+            bag.came,
+            bag.stamp,
+            pixels=judged.picture.pixels if judged else None,
+            again=bag.recorded,
         )
+        bag.recorded = True
         if bag.judgement.verdict is Verdict.FAULT:
             log.warning("bag %d: %s", bag.item, bag.judgement.reason)
 

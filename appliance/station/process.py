@@ -5,15 +5,18 @@ import os
 import resource
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from appliance.config.common import CommonSettings
 from appliance.config.station import load_head, load_station
+
+if TYPE_CHECKING:
+    from appliance.config.sections import Sections
 
 POOLS = ("NUMBA_NUM_THREADS", "OPENCV_FOR_THREADS_NUM", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS")
 _PR_SET_DUMPABLE = 4
 
 
-def load_for_service(path: Path) -> CommonSettings:
+def load_for_service(path: Path) -> "Sections":
     """Applies the file's thread budget, and only then reads the sections whose packages bring thread pools."""
     budget_threads(load_head(path).threads)
     return load_station(path)
@@ -23,6 +26,15 @@ def budget_threads(threads: int) -> None:
     """One thread computes, calling each library in turn. So each may use the whole budget, and none may spin idle."""
     os.environ.update(dict.fromkeys(POOLS, str(threads)), OPENBLAS_THREAD_TIMEOUT="4")
     sys.setswitchinterval(0.001)
+
+
+def become_owner(journal: Path) -> None:
+    """Root takes on the station's user, so that the service can use and replace whatever is then written."""
+    owned = next((path for path in (journal, journal.parent) if path.exists()), None)
+    if os.geteuid() == 0 and owned and (owner := owned.stat()).st_uid != 0:
+        os.setgroups([])
+        os.setgid(owner.st_gid)
+        os.setuid(owner.st_uid)
 
 
 def forbid_core_dumps() -> None:

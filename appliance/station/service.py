@@ -14,31 +14,36 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
-from appliance.config.common import CommonSettings
+from appliance.config.sections import Sections
 from appliance.errors import InputError
 from appliance.journal.writer import Journal
+from appliance.station.choices import Choices
 from appliance.station.logs import logging_to_stderr
 
 log = logging.getLogger(__name__)
 
 GRACE_S = 5.0
 PULSE_S = 0.5
-SIGNALS = (signal.SIGTERM, signal.SIGINT)
+SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
 class Service:
-    def __init__(self, config: CommonSettings):
-        self.threads = config.threads
-        self.journal = Journal(config.journal, config.name, config.kind, config.model_dump_json())
-        self.stopping = threading.Event()
+    """`config` is the station file at `path` as it is written, and `choices` are those that are saved."""
+
+    def __init__(self, config: Sections, path: Path | None = None):
+        self.path, self.choices = path, Choices.load(config)
+        self.journal = Journal(config.journal, config.name, config.kind, self.choices.over(config).model_dump_json())
+        self.stopping, self.hangup = threading.Event(), threading.Event()
         self.failure: BaseException | None = None
         self.was_ready = False
         self._name = config.name or config.kind
         self._safeguards: list[Callable[[], object]] = []
+        self._endings: list[Callable[[], object]] = []
         self._pulsed = 0.0
 
     def spawn(self, name: str, target: Callable[[], object]) -> threading.Thread:
@@ -49,6 +54,10 @@ class Service:
     def on_stop(self, callback: Callable[[], object]) -> None:
         """Something that makes an output safe. The last one given runs first."""
         self._safeguards.append(callback)
+
+    def at_last(self, callback: Callable[[], object]) -> None:
+        """Something to end once the outputs are safe and the journal is closed. The last one given runs first."""
+        self._endings.append(callback)
 
     def ready(self) -> None:
         """Kernels and model are warm, and outputs are safe."""
@@ -77,17 +86,23 @@ class Service:
             except Exception as error:
                 self.fail("making an output safe", error)
 
+    def end(self) -> None:
+        self.journal.event("stop", str(self.failure or ""))
+        self.journal.close(clean=self.failure is None or not self.was_ready)
+        while self._endings:
+            self._endings.pop()()
 
-def serve(config: CommonSettings, run: Callable[[Any, Service], None]) -> int:
+
+def serve(config: Sections, run: Callable[[Any, Service], None], path: Path | None = None) -> int:
     """Runs a station on the main thread. Gives the exit status, or raises the InputError that stopped it."""
     with logging_to_stderr():
-        service = Service(config)
+        service = Service(config, path)
         returned = threading.Event()
 
         def on_crash(crash: Any) -> None:
             service.fail(f"the {crash.thread.name} thread", crash.exc_value)
 
-        _stop_on_signals(service)
+        _hear_signals(service)
         threading.excepthook = on_crash
         service.spawn("guard", lambda: _end_if_hung(service, returned))
         service.journal.event("start")
@@ -100,15 +115,14 @@ def serve(config: CommonSettings, run: Callable[[Any, Service], None]) -> int:
             notify("STOPPING=1")
             service.make_safe()
             returned.set()
-            service.journal.event("stop", str(service.failure or ""))
-            service.journal.close(clean=service.failure is None or not service.was_ready)
+            service.end()
         if isinstance(service.failure, InputError):
             raise service.failure
         log.info("stopped")
         return int(service.failure is not None)
 
 
-def _stop_on_signals(service: Service) -> None:
+def _hear_signals(service: Service) -> None:
     """A thread of its own takes the signals. They are blocked on the main thread and on all that it starts.
 
     Python handlers run on the main thread, and only between its steps. Worse, CPython's SimpleQueue.get waits for ever
@@ -121,7 +135,8 @@ def _stop_on_signals(service: Service) -> None:
         signal.signal(number, lambda *_: None)
 
     def listen() -> None:
-        os.read(heard, 1)
+        while os.read(heard, 1)[0] == signal.SIGHUP:
+            service.hangup.set()
         service.stopping.set()
 
     service.spawn("signals", listen)
@@ -141,6 +156,16 @@ def _end_if_hung(service: Service, returned: threading.Event) -> None:
     service.spawn("safeguards", service.make_safe).join(GRACE_S)
     service.journal.close(clean=not hung)
     os._exit(int(hung or service.failure is not None))
+
+
+@contextmanager
+def reloading() -> Iterator[None]:
+    """The station is ready afterwards whatever the outcome, since a refusal leaves the old settings in service."""
+    notify(f"RELOADING=1\nMONOTONIC_USEC={time.monotonic_ns() // 1000}")
+    try:
+        yield
+    finally:
+        notify("READY=1")
 
 
 def notify(state: str) -> None:

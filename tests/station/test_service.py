@@ -12,7 +12,7 @@ from appliance.station import logs
 
 STATION = """
 import contextlib, queue, resource, sys, time
-from appliance.config.common import CommonSettings
+from appliance.config.sections import Sections
 from appliance.station import process, service
 
 def run(config, shell):
@@ -32,7 +32,7 @@ def run(config, shell):
             queue.SimpleQueue().get(timeout=1e-4)
 
 process.forbid_core_dumps()
-sys.exit(service.serve(CommonSettings(kind="line", journal={"reserve_mb": 1}), run))
+sys.exit(service.serve(Sections(kind="line", journal={"reserve_mb": 1}), run))
 """
 
 

@@ -1,12 +1,14 @@
 """Whether this box gives a verdict in time, found by rehearsing a scan of nothing."""
 
 import time
+from collections.abc import Mapping
 
 import numpy as np
 
 from appliance.config.kiosk import StationFile
 from appliance.errors import InputError
 from appliance.imaging import plan
+from appliance.station.crew import Crew, Pace
 from appliance.station.kiosk.screen import Screen
 
 HEADROOM = 1.5
@@ -15,17 +17,13 @@ SAMPLE_SUMS = 3e8
 
 
 def check(config: StationFile) -> list[str]:
-    screen = Screen(config, config.threads)
-    if stale := screen.channels.stale():
-        raise InputError(stale)
-    timing, late = config.timing, warm_up(screen, config)
-    late = min(late, rehearse(screen, timing.scan_s))
-    if HEADROOM * late > timing.verdict_s:
-        raise _too_late(screen, config, late)
+    crew = timed(config, open_judges(config), None, lambda: None)
+    screen, late, timing = crew.judges[0], crew.seconds[0], config.timing
     rows, channels, frequencies = screen.aperture.shape
-    kind = "simulated: it refuses a real array" if screen.bundle.origin.simulated else "real"
+    kind = "simulated: it refuses a real array" if screen.simulated else "real"
+    finds = ", ".join(screen.body.bundle.rejecting) if screen.body else ""
     return [
-        f"model: {screen.bundle.name}, finds {', '.join(screen.bundle.rejecting)}; its data is {kind}",
+        *([f"model: {screen.name}, finds {finds}; its data is {kind}"] if screen.body else ()),
         f"scanner: 2 panels of {rows} rows, {channels} channels and {frequencies} frequencies",
         _method(screen),
         f"calibration: {'in date' if config.calibration else 'none, so the controller must correct its own channels'}",
@@ -36,6 +34,24 @@ def check(config: StationFile) -> list[str]:
             if getattr(config.booth.inputs, name) is None
         ),
     ]
+
+
+def open_judges(config: StationFile) -> dict[int, Screen]:
+    return {0: Screen(config, config.threads)}
+
+
+def timed(config: StationFile, judges: Mapping[int, Screen], running: Crew | None, pace: Pace) -> Crew:
+    """The better of two rehearsals counts: the first is cold, and either may meet a live scan."""
+    screen = judges[0]
+    if stale := screen.channels.stale():
+        raise InputError(stale)
+    pace()
+    late = warm_up(screen, config)
+    pace()
+    late = min(late, rehearse(screen, config.timing.scan_s))
+    if HEADROOM * late > config.timing.verdict_s:
+        raise _too_late(screen, config, late)
+    return Crew(config, judges, {0: late})
 
 
 def warm_up(screen: Screen, config: StationFile) -> float:

@@ -7,7 +7,7 @@
 
 import logging
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from appliance.imaging.steadiness import Steadiness, lurch
 from appliance.imaging.workers import share
 from appliance.records import Detection, Finding, Judgement, Verdict
 from appliance.sources.array import ScanError
+from appliance.station.crew import NO_BUNDLE
 from appliance.station.kiosk.channels import Channels
 from firmware_io.array_protocol import Row
 
@@ -29,26 +30,65 @@ log = logging.getLogger(__name__)
 USUAL_STATURE_M = 1.72
 
 
+class BodyJudge:
+    """From the two panels' pictures to zones."""
+
+    def __init__(self, config: StationFile, model: str, threads: int) -> None:
+        self._floor, self._grid = config.scanner.floor_m, config.scanner.layout()[1]
+        self.bundle = load_bundle(model)
+        self.name, self.checksum = self.bundle.name, self.bundle.checksum
+        self.bundle.require(SENSOR, SUBJECT, 1000 * self._grid.y.step)
+        self._detector = Detector(self.bundle, threads)
+
+    def __call__(self, pictures: Sequence[BodyPicture]) -> Judgement:
+        sightings = self._detector.detect([picture.pixels for picture in pictures])
+        findings = tuple(
+            Finding(seen.label, seen.score, views=(side,), zone=self._zone(side, pictures[side], seen))
+            for side, sighting in enumerate(sightings)
+            for seen in sighting.detections
+            if seen.label in self.bundle.rejecting
+        )
+        clear = all(sighting.verdict is Verdict.PASS for sighting in sightings)
+        reason = ", ".join(dict.fromkeys(f"{finding.label} at {finding.zone}" for finding in findings))
+        score = max(sighting.score for sighting in sightings)
+        return Judgement(Verdict.PASS if clear else Verdict.REJECT, reason, findings, score)
+
+    def _zone(self, side: int, picture: BodyPicture, seen: Detection) -> str:
+        def height(pixel_row: float) -> float:
+            return self._grid.x.stop - pixel_row * self._grid.x.step - self._floor
+
+        filled = np.flatnonzero(picture.body.sum(1) * self._grid.y.step > 0.05)
+        stature = height(filled[0]) if len(filled) and filled[0] > 0 else max(height(0), USUAL_STATURE_M)
+        middle = np.average(np.arange(picture.body.shape[1]) + 0.5, weights=picture.body.sum(0) + 1e-9)
+        x0, y0, x1, y1 = seen.box
+        return zone_of(side, height((y0 + y1) / 2) / max(stature, 0.5), ((x0 + x1) / 2 - middle) * self._grid.y.step)
+
+
 class Screen:
-    """Everything that depends on geometry alone is done here, once. Use it from one thread."""
+    """Everything that depends on geometry alone is done here, once. Use it from one thread.
+
+    With no live bundle it has no `name`, and every scan is a fault. `taken` is the pictures of a scan that proved
+    sound, until `wipe`. `repeats` holds fingerprints of the last scan.
+    """
 
     def __init__(self, config: StationFile, threads: int) -> None:
         scanner = config.scanner
-        self._limits, self._floor, self._threads = config.limits, scanner.floor_m, threads
+        self._limits, self._threads = config.limits, threads
         self.aperture, self.grid = scanner.layout()
-        self.bundle = load_bundle(config.model)
-        self.bundle.require(SENSOR, SUBJECT, 1000 * self.grid.y.step)
+        self.body = body = BodyJudge(config, config.model, threads) if config.model else None
+        self.name, self.checksum = (body.name, body.checksum) if body else ("", "")
+        self.simulated = body is not None and body.bundle.origin.simulated
         self.channels = Channels(config.calibration, self.aperture)
-        self._detector = Detector(self.bundle, threads)
         front = Stream(self.aperture, self.grid, scanner.method, scanner.window, threads)
         self.streams = (front, front.twin())
-        self._fingerprints: set[int] = set()
+        self.taken: list[BodyPicture] | None = None
+        self.repeats: set[int] = set()
 
     def refusal(self, simulated: bool) -> str | None:
         """Why no scan can be judged just now. `simulated` is what the controller says of itself."""
-        if self.bundle.origin.simulated and not simulated:
+        if self.simulated and not simulated:
             return (
-                f"simulated bundle: '{self.bundle.name}' was trained on simulated people, and this array is real. "
+                f"simulated bundle: '{self.name}' was trained on simulated people, and this array is real. "
                 "Scan phantoms with 'linesift record --phantom', and train a bundle on them."
             )
         return self.channels.stale()
@@ -61,6 +101,7 @@ class Screen:
             watches = self._take(rows)
             pictures = self.pictures()
             self._require_person(pictures, watches)
+            self.taken = pictures
             return self.judge(pictures)
         except ScanError as error:
             return Judgement.fault(str(error))
@@ -69,6 +110,7 @@ class Screen:
             return Judgement.fault(f"internal error: {type(error).__name__}; see the log, and report it")
 
     def wipe(self) -> None:
+        self.taken = None
         self.channels.wipe()
         for stream in self.streams:
             stream.reset()
@@ -84,29 +126,20 @@ class Screen:
         return [made[side] for side in range(len(volumes))]
 
     def judge(self, pictures: list[BodyPicture]) -> Judgement:
-        sightings = self._detector.detect([picture.pixels for picture in pictures])
-        findings = tuple(
-            Finding(seen.label, seen.score, views=(side,), zone=self._zone(side, pictures[side], seen))
-            for side, sighting in enumerate(sightings)
-            for seen in sighting.detections
-            if seen.label in self.bundle.rejecting
-        )
-        clear = all(sighting.verdict is Verdict.PASS for sighting in sightings)
-        reason = ", ".join(dict.fromkeys(f"{finding.label} at {finding.zone}" for finding in findings))
-        score = max(sighting.score for sighting in sightings)
-        return Judgement(Verdict.PASS if clear else Verdict.REJECT, reason, findings, score)
+        return self.body(pictures) if self.body else Judgement.fault(NO_BUNDLE)
 
     def _take(self, rows: Iterable[Row]) -> list[Steadiness]:
         watches = [Steadiness(self.aperture) for _ in SIDES]
-        earlier, self._fingerprints = self._fingerprints, set()
+        earlier = set(self.repeats)
+        self.repeats.clear()
         middle = self.aperture.shape[0] // 2
         for row in rows:
             if row.row in (middle, middle + 1) and row.samples.any():
                 fingerprint = zlib.crc32(row.samples.tobytes())
-                repeated = fingerprint in earlier | self._fingerprints
-                self._fingerprints.add(fingerprint)
+                repeated = fingerprint in earlier | self.repeats
+                self.repeats.add(fingerprint)
                 if repeated:
-                    self._fingerprints |= earlier
+                    self.repeats |= earlier
                     raise ScanError("frozen: the controller sent the very same echo twice. Restart it")
             echo = self.channels.correct(row.panel, row.echo)
             watches[row.panel].add(row.row, echo)
@@ -124,13 +157,3 @@ class Screen:
                 raise ScanError(f"dead channels on the {SIDES[panel]} panel, at {silent[:12].tolist()}")
         if (moved := lurch(*watches)) > self._limits.max_lurch:
             raise ScanError(f"the person moved during the scan (lurch {moved:.2f})")
-
-    def _zone(self, side: int, picture: BodyPicture, seen: Detection) -> str:
-        def height(pixel_row: float) -> float:
-            return self.grid.x.stop - pixel_row * self.grid.x.step - self._floor
-
-        filled = np.flatnonzero(picture.body.sum(1) * self.grid.y.step > 0.05)
-        stature = height(filled[0]) if len(filled) and filled[0] > 0 else max(height(0), USUAL_STATURE_M)
-        middle = np.average(np.arange(picture.body.shape[1]) + 0.5, weights=picture.body.sum(0) + 1e-9)
-        x0, y0, x1, y1 = seen.box
-        return zone_of(side, height((y0 + y1) / 2) / max(stature, 0.5), ((x0 + x1) / 2 - middle) * self.grid.y.step)

@@ -1,0 +1,120 @@
+"""Which processes run beside a station, and what each is told.
+
+Each companion is imported in its own process, so the inspection process never loads a web server or an MQTT client.
+"""
+
+import math
+import time
+from dataclasses import replace
+from typing import Any
+
+from appliance.config.sections import Sections
+from appliance.decide.live import Companion, Live, Report, Seen
+from appliance.journal.picker import Picker
+from appliance.records import Verdict
+from appliance.station.child import CLOSE_S, Child, Recipe
+from appliance.station.orders import Client
+
+SHOWN_REJECT_S = 0.25
+"""A line's page gets a picture this often at most, so a run of rejects costs no more than a few."""
+
+
+class Companions:
+    """`tell` is for the loop, and never waits. `arrange` and `close` may."""
+
+    def __init__(self) -> None:
+        self._children: dict[str, Child] = {}
+        self._picker: Picker | None = None
+        self._every_picture = False
+        self._pictured = -math.inf
+
+    def arrange(self, config: Sections, checksum: str = "") -> None:
+        """A child is restarted only if its own settings have changed. `checksum` is the shadow candidate's."""
+        recipes, before = _recipes(config, checksum), self._children
+        kept = {name: child for name, child in before.items() if child.recipe == recipes.get(name)}
+        fresh = {name: Child(name, recipe) for name, recipe in recipes.items() if name not in kept}
+        self._picker, self._every_picture = Picker(config.journal.images), config.kind == "baggage"
+        self._children = kept | fresh
+        _close([child for name, child in before.items() if name not in kept])
+        for child in fresh.values():
+            child.start()
+
+    def tell(self, news: Live | Seen) -> None:
+        for name, child in self._children.items():
+            if (share := news if isinstance(news, Live) else self._share(name, news)) is not None:
+                child.feed(share)
+
+    @property
+    def reports(self) -> list[Report]:
+        return [child.report for child in self._children.values()]
+
+    @property
+    def dropped(self) -> dict[str, int]:
+        return {name: child.dropped for name, child in self._children.items()}
+
+    def close(self) -> None:
+        children, self._children = self._children, {}
+        _close(list(children.values()))
+
+    def _share(self, name: str, seen: Seen) -> Seen | None:
+        match name:
+            case "web":
+                return seen if seen.pixels is None or self._worth_showing(seen) else replace(seen, pixels=None)
+            case "images":
+                wanted = seen.pixels is not None and not seen.sample and self._picker
+                return seen if wanted and wanted.wants(seen.result, seen.at) else None
+        return seen if name == "shadow" else None
+
+    def _worth_showing(self, seen: Seen) -> bool:
+        if seen.result.judgement.verdict is Verdict.PASS or seen.at - self._pictured < SHOWN_REJECT_S:
+            return self._every_picture
+        self._pictured = seen.at
+        return True
+
+
+def _close(children: list[Child]) -> None:
+    for child in children:
+        child.ask_to_close()
+    by = time.monotonic() + CLOSE_S
+    for child in children:
+        child.close(by)
+
+
+def _recipes(config: Any, checksum: str) -> dict[str, Recipe]:
+    """A kiosk has no companion that takes pixels."""
+    journal, recipes = config.journal, {}
+    if config.web.enabled:
+        recipes["web"] = Recipe(_server, (config.web, config.kind, config.name, journal, Client(journal.path)), 10)
+    if config.mqtt is not None:
+        recipes["mqtt"] = Recipe(_sender, (config.mqtt, journal.path, config.kind, config.name), 10)
+    if config.kind != "kiosk":
+        subjects = {number: job.subject for number, job in config.all_jobs.items()}
+        recipes["images"] = Recipe(_keeper, (journal, config.kind, config.views, subjects), 10)
+        if config.shadow is not None:
+            recipes["shadow"] = Recipe(_shadow, (config, checksum), 19)
+    return recipes
+
+
+def _server(*arguments: Any) -> Companion:
+    from appliance.web.server import Server
+
+    return Server(*arguments)
+
+
+def _sender(*arguments: Any) -> Companion:
+    from appliance.journal.mqtt import Sender
+
+    return Sender(*arguments)
+
+
+def _keeper(*arguments: Any) -> Companion:
+    from appliance.journal.keeper import Keeper
+
+    return Keeper(*arguments)
+
+
+def _shadow(config: Any, _checksum: str) -> Companion:
+    """The checksum is in the recipe so that a candidate which was trained again in place is loaded again."""
+    from appliance.station.shadow import Shadow
+
+    return Shadow(config)

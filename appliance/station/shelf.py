@@ -1,0 +1,35 @@
+"""Copies of promoted bundles, beside the journal.
+
+A candidate's folder may be out of the service's reach, or be trained over tomorrow. A copy is named by its checksum.
+"""
+
+import shutil
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from appliance.detect.bundle import Bundle, load_bundle
+from appliance.errors import InputError
+
+
+def shelve(bundle: Bundle, journal: Path) -> Path:
+    """Gives the copy's folder."""
+    folder = _shelf(journal) / bundle.checksum[:16] / bundle.name
+    try:
+        whole = load_bundle(folder).checksum == bundle.checksum
+    except InputError:
+        whole = False
+    if not whole:
+        replace(bundle, folder=folder).save()
+    return folder
+
+
+def clear_shelf(journal: Path, but: Iterable[Path]) -> None:
+    kept = {folder.parent.name for folder in but}
+    for copy in _shelf(journal).glob("*"):
+        if copy.name not in kept:
+            shutil.rmtree(copy, ignore_errors=True)
+
+
+def _shelf(journal: Path) -> Path:
+    return journal.with_name(journal.name + "-bundles")

@@ -1,0 +1,45 @@
+"""Timing new judges on a box that is busy with the old ones."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from appliance.errors import InputError
+from appliance.station.crew import Crew, Pace
+from appliance.station.judge import Judge
+
+RUNS = 5
+NOISE = 1.15
+
+
+def timed_beside(
+    config: Any, judges: Mapping[int, Judge], running: Crew | None, pace: Pace, budget: Callable[[Any, float], object]
+) -> Crew:
+    """`budget` refuses a time. Judges no slower than those in service are taken anyway: refusing them mends nothing."""
+    seconds = {job: _seconds(config, judge, running, pace) for job, judge in judges.items()}
+    slowest = max(seconds.values(), default=0)
+    if slowest > NOISE * max(running.seconds.values() if running else (), default=0):
+        try:
+            budget(config, slowest)
+        except InputError as error:
+            raise InputError(f"a frame takes {1000 * slowest:.0f} ms, which is too slow: {error}") from None
+    return Crew(config, judges, seconds)
+
+
+def timed_alone(config: Any, judges: Mapping[int, Judge]) -> Crew:
+    """At the start nothing is refused: `linesift check` does that, and a late verdict is a fault."""
+    return Crew(config, judges, {job: judge.seconds(runs=2) for job, judge in judges.items()})
+
+
+def _seconds(config: Any, judge: Judge, running: Crew | None, pace: Pace) -> float:
+    """Live items slow the new judge and an old one alike, and the old one's time on a quiet box is known."""
+    if running is None or not running.judges:
+        return judge.seconds()
+    for job, old in running.judges.items():
+        if old.checksum == judge.checksum and running.config.views == config.views:
+            return running.seconds[job]
+    job, old = next(iter(running.judges.items()))
+    times: dict[Judge, list[float]] = {judge: [], old: []}
+    for each in [judge, old] * RUNS:
+        pace()
+        times[each].append(each.seconds(runs=1))
+    return min(times[judge]) * min(1, running.seconds[job] / min(times[old]))
