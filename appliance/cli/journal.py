@@ -1,30 +1,50 @@
 """`linesift journal`."""
 
-import heapq
 import json
+import os
 import re
-from datetime import UTC, datetime, timedelta
+import sys
+from collections.abc import Iterable
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from appliance.cli.options import json_option
+from appliance.errors import InputError
 
 if TYPE_CHECKING:
-    from appliance.journal.reader import Event, Gap, Record
+    from appliance.journal.formats import Row
+    from appliance.journal.reader import Reader, Search
 
 SHOWN = 50
-_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
+_FOLDER = click.Path(file_okay=False, path_type=Path)
+_NUMBER = r"\s*(-?\d{1,9}(?:\.\d+)?)\s*"
 
 
 def _moment(context: click.Context, option: click.Parameter, text: str | None) -> datetime | None:
+    from appliance.journal.formats import moment
+
     try:
-        if text and (ago := re.fullmatch(r"(\d+)([smhd])", text)):
-            return datetime.now(UTC) - timedelta(**{_UNITS[ago[2]]: int(ago[1])})
-        return datetime.fromisoformat(text).astimezone() if text else None
-    except (ValueError, OverflowError):
-        raise click.BadParameter("write a time such as 2027-03-01T06:00, or an age such as 8h.") from None
+        return moment(text) if text else None
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+def _id(context: click.Context, option: click.Parameter, text: str | None) -> tuple[int, int] | None:
+    if text is None:
+        return None
+    if not (found := re.fullmatch(r"(\d{1,18})-(\d{1,18})", text)):
+        raise click.BadParameter("write the epoch and the item, such as 3-1042.")
+    return int(found[1]), int(found[2])
+
+
+def _boxes(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> list[Any] | None:
+    found = [re.fullmatch("(.+):" + ",".join([_NUMBER] * 4), text) for text in texts]
+    if not all(found):
+        raise click.BadParameter("write a class and two corners in the frame's pixels, such as dent:410,220,452,260.")
+    return [(box[1], tuple(map(float, box.groups()[1:]))) for box in found if box] or None
 
 
 @click.command()
@@ -36,61 +56,119 @@ def _moment(context: click.Context, option: click.Parameter, text: str | None) -
 @click.option("--lot")
 @click.option("--tag", help="The outside's id: a controller's count, a PLC's item id, a file's name.")
 @click.option("--epoch", type=click.IntRange(1, 2**62), help="Only this boot.")
-@click.option("--last", type=click.IntRange(1, 10**6), help=f"Only the newest N. [default: {SHOWN}; all with --json]")
+@click.option("--samples", is_flag=True, help="Only the parts of challenge tests, which are no product.")
+@click.option("--job", type=click.IntRange(0, 2**62), help="Of kept images, only this job's.")
+@click.option("--last", type=click.IntRange(1, 10**6), help=f"Only the newest N. [default: {SHOWN} as text, else all]")
 @click.option("--summary", is_flag=True, help="Count by verdict.")
+@click.option("--classes", is_flag=True, help="Count by class.")
 @click.option("--events", is_flag=True, help="Show the audit trail.")
+@click.option("--images", is_flag=True, help="List the kept images and their reviews.")
 @click.option("--setup", type=click.IntRange(1, 2**62), help="Print the settings behind records with this setup.")
+@click.option("--review", callback=_id, metavar="EPOCH-ITEM", help="Confirm or correct an item with a kept image.")
+@click.option("--as", "truth", type=click.Choice(["pass", "reject"]), help="What the reviewed item really is.")
+@click.option("--box", "boxes", multiple=True, callback=_boxes, metavar="CLASS:X0,Y0,X1,Y1", help="A defect on it.")
+@click.option("--export", type=_FOLDER, help="Write the reviewed images to this new folder, labelled for training.")
+@click.option("--export-frames", type=_FOLDER, help="Write the kept frames to this new folder, as a recording.")
+@click.option("--csv", "as_csv", is_flag=True, help="Print CSV for a spreadsheet.")
+@click.option("--semicolons", is_flag=True, help="With --csv: semicolons and decimal commas, as in much of Europe.")
 @json_option
-def command(
-    file: Path, last: int | None, summary: bool, events: bool, setup: int | None, as_json: bool, **terms: Any
-) -> None:
+def command(file: Path, last: int | None, as_json: bool, as_csv: bool, **given: Any) -> None:
     """Show what a station recorded, oldest first. It may be running."""
+    from dataclasses import fields
+
     from appliance.config.station import load_head
     from appliance.journal.reader import Reader, Search
 
-    search = Search(**terms)
-    last = last or (None if as_json else SHOWN)
-    with Reader(load_head(file).journal.path if file.suffix.lower() in (".yaml", ".yml") else file) as reader:
-        if setup is not None:
-            click.echo(json.dumps(reader.settings(setup), indent=None if as_json else 2))
-        elif summary:
+    search = Search(**{field.name: given.pop(field.name) for field in fields(Search)})
+    task = _task(given, as_json, as_csv, search)
+    path = load_head(file).journal.path if file.suffix.lower() in (".yaml", ".yml") else file
+    with Reader(path) as reader:
+        if task in ("images", "review", "export", "export_frames") and reader.kind() == "kiosk":
+            raise InputError(f"{file}: is a kiosk's, which keeps no image. Train it on scans of a phantom.")
+        if task == "setup":
+            click.echo(json.dumps(reader.settings(given["setup"]), indent=None if as_json else 2))
+        elif task == "summary":
             counts = reader.counts(search)
-            counts = {"items": sum(counts.values()), **counts, "gaps": len(reader.gaps(search))}
-            click.echo(json.dumps(counts) if as_json else ", ".join(f"{n:,} {name}" for name, n in counts.items()))
+            _say({"items": sum(counts.values()), **counts, "gaps": len(reader.gaps(search))}, as_json)
+        elif task == "classes":
+            _say(reader.classes(search), as_json)
+        elif task in ("export", "export_frames"):
+            _say(_export(path, search, given["job"], last, given[task], labelled=task == "export"), as_json)
+        elif task == "review":
+            _show(_review(path, *given["review"], given["truth"], given["boxes"]), as_json)
+        elif as_csv:
+            _show_csv(_rows(reader, task, search, None, last), task == "events", search, given["semicolons"])
         else:
-            # Nothing is known of a gap's items, so a search by what items were leaves gaps out.
-            gaps = [] if events or any((search.verdict, search.label, search.lot, search.tag)) else reader.gaps(search)
-            rows: Any = reader.events(search, last) if events else reader.records(search, last)
-            if last is not None and len(rows := list(rows)) == last:
-                gaps = [gap for gap in gaps if gap.until is None or gap.until >= rows[0].at]
-            for row in heapq.merge(rows, gaps, key=_time):
-                print(_json(row) if as_json else _text(row))
+            _show(_rows(reader, task, search, given["job"], last or (None if as_json else SHOWN)), as_json)
 
 
-def _time(row: Any) -> datetime:
-    return row.since if hasattr(row, "since") else row.at
+def _task(given: dict[str, Any], as_json: bool, as_csv: bool, search: "Search") -> str:
+    tasks = ("summary", "classes", "events", "images", "setup", "review", "export", "export_frames")
+    task, *others = [name for name in tasks if given[name]] or ["records"]
+    of_images = task in ("images", "export", "export_frames")
+    for wrong, cure in (
+        (others, f"give only one of --{', --'.join([task, *others]).replace('_', '-')}."),
+        (as_csv and (as_json or task not in ("records", "events")), "--csv goes with records or --events alone."),
+        (given["semicolons"] and not as_csv, "--semicolons goes with --csv."),
+        (task == "review" and not given["truth"], "--review needs --as pass or --as reject."),
+        (task != "review" and (given["truth"] or given["boxes"]), "--as and --box go with --review."),
+        (given["job"] is not None and not of_images, "--job goes with --images, --export or --export-frames."),
+        (of_images and (search.tag or search.samples), "kept images have no --tag, and none is of --samples."),
+    ):
+        if wrong:
+            raise click.UsageError(cure)
+    return task
 
 
-def _json(row: "Record | Gap | Event") -> str:
-    kind = {"Record": "item", "Gap": "gap", "Event": "event"}[type(row).__name__]
-    return json.dumps({"type": kind, **_plain(row)}, default=_plain)
+def _rows(reader: "Reader", task: str, search: "Search", job: int | None, last: int | None) -> "Iterable[Row]":
+    from appliance.journal.album import Album
+
+    if task == "events":
+        return reader.events(search, last)
+    if task == "images":
+        with Album(reader.path) as album:
+            return album.search(search, last=last, job=job)
+    return reader.accounts(search, last)
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, datetime):
-        return value.isoformat("T", "milliseconds")
-    return {name: getattr(value, name) for name in value.__slots__}
+def _review(path: Path, epoch: int, item: int, truth: str, boxes: Any) -> "list[Row]":
+    from appliance.journal.album import Album
+
+    with Album(path) as album:
+        album.review(epoch, item, truth, boxes, f"uid {os.getuid()}")
+        return [kept] if (kept := album.get(epoch, item)) else []
 
 
-def _text(row: Any) -> str:
-    if hasattr(row, "verdict"):
-        findings = ", ".join(f"{finding.label} {finding.score:.2f}" for finding in row.findings)
-        words = [f"{row.epoch}-{row.item:<7} {row.verdict:<6}", row.tag and f"[{row.tag}]", row.reason or findings]
-    elif hasattr(row, "first"):
-        ids = f"ids {row.first} to {row.last}" if row.first <= row.last else "items not counted"
-        until = f"until {row.until.astimezone():%F %T}" if row.until else "still open"
-        words = [f"{row.epoch}-{'':<7} gap   ", f"{ids}, {until}: {row.reason}"]
-    else:
-        words = [f"{row.epoch:<4} {row.kind:<12}", row.actor, row.text]
-    line = " ".join([f"{_time(row).astimezone():%F %T.%f}"[:-3], *filter(None, words)]).rstrip()
-    return "".join(letter if letter.isprintable() else "?" for letter in line)
+def _export(
+    path: Path, search: "Search", job: int | None, last: int | None, out: Path, labelled: bool
+) -> dict[str, int]:
+    from appliance.journal.album import Album
+    from appliance.station.exports import write_frames, write_labelled
+
+    with Album(path) as album:
+        images = album.search(search, reviewed=labelled or None, last=last, job=job)
+    if search.verdict and not labelled:  # A pass that proved bad must not be taught as good.
+        images = [kept for kept in images if not kept.review or kept.review.verdict == search.verdict]
+    if not images:
+        cure = "Review some on the status page or with --review" if labelled else "Check journal.images"
+        raise InputError(f"{path}: has no such {'reviewed' if labelled else 'kept'} image. {cure}, or search wider.")
+    return (write_labelled if labelled else write_frames)(images, out)
+
+
+def _say(counts: dict[str, int], as_json: bool) -> None:
+    words = ", ".join(f"{n:,} {name.replace('left_out', 'left out')}" for name, n in counts.items())
+    click.echo(json.dumps(counts) if as_json else words or "none")
+
+
+def _show(rows: "Iterable[Row]", as_json: bool) -> None:
+    from appliance.journal.formats import plain, text_line
+
+    for row in rows:
+        print(json.dumps(plain(row)) if as_json else text_line(row))
+
+
+def _show_csv(rows: "Iterable[Row]", events: bool, search: "Search", semicolons: bool) -> None:
+    from appliance.journal.formats import csv_lines
+
+    lines = csv_lines(rows, events, semicolons, search.samples)
+    sys.stdout.buffer.writelines(line.encode(errors="backslashreplace") for line in lines)

@@ -1,88 +1,57 @@
-"""Searches a journal, beside a running station or after it. Nothing here writes, or holds the writer up."""
+"""Searches a journal, beside a running station or after it. Nothing here writes, or holds the writer up.
+
+Long answers are read a page at a time. One long read would keep the station's write-ahead log growing until it ended.
+"""
 
 import fcntl
+import heapq
 import json
 import sqlite3
-from collections.abc import Iterator, Sequence
-from dataclasses import astuple, dataclass
-from datetime import UTC, datetime
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import astuple, replace
 from pathlib import Path
 from typing import Any, Self
 
 from appliance.errors import InputError
 from appliance.journal import schema
-from appliance.records import Finding, Verdict
+from appliance.journal.audit import without_secrets
+from appliance.journal.rows import Event, Gap, Memo, Record, time_of, to_date, to_ms, unpack_findings
+from appliance.journal.search import EVERYTHING, NO_SAMPLE, Search, plan, when, where
+from appliance.records import Verdict
 
+__all__ = ["EVERYTHING", "Event", "Gap", "Memo", "Reader", "Record", "Search"]
 
-@dataclass(frozen=True, slots=True)
-class Record:
-    epoch: int
-    item: int
-    at: datetime
-    verdict: Verdict
-    findings: tuple[Finding, ...]
-    reason: str
-    score: float | None
-    latency_ms: float | None
-    tag: str | None
-    frame: int | None
-    lot: str | None
-    model: str
-    checksum: str
-    job: str | None
-    setup: int
-
-
-@dataclass(frozen=True, slots=True)
-class Gap:
-    """Ids `first` to `last` (none, if nobody counted) and the time they went by. With no `until`, it still lasts."""
-
-    epoch: int
-    first: int
-    last: int
-    since: datetime
-    until: datetime | None
-    reason: str
-
-
-@dataclass(frozen=True, slots=True)
-class Event:
-    epoch: int
-    at: datetime
-    kind: str
-    text: str
-    actor: str
-
-
-@dataclass(frozen=True, slots=True)
-class Search:
-    """All of the given terms must hold. `since` is included and `until` is not."""
-
-    since: datetime | None = None
-    until: datetime | None = None
-    epoch: int | None = None
-    verdict: Verdict | None = None
-    label: str | None = None
-    lot: str | None = None
-    tag: str | None = None
-
-
-EVERYTHING = Search()
+PAGE = 5000
+_RECORD = (
+    "epoch, item, items.at, verdict, findings, reason, score, latency_ms, tag, frame, lot, "
+    "model, checksum, job, setup, samples.name"
+)
+_JOINS = " CROSS JOIN setups ON setups.id = setup LEFT JOIN samples ON samples.id = items.id"
+_GAP = "epoch, first, last, since, until, reason"
 
 
 class Reader:
-    def __init__(self, path: Path):
+    """With `timeout_s`, a query that still runs that long after opening is ended, as an InputError."""
+
+    def __init__(self, path: Path, timeout_s: float | None = None):
         self.path = path
         if not path.is_file():
             raise InputError(
                 f"{path}: there is no such journal. Check the path; a station creates it when it first runs."
             )
         try:
-            self._db = sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)
-            if not schema.version_of(self._db, path):
+            self._db = schema.read_only(path)
+            if not (version := schema.version_of(self._db, path)):
                 raise InputError(f"{path}: is empty. Check the path.")
+            if version == 1:
+                self._db.executescript(schema.STAND_INS)
         except sqlite3.Error as error:
             raise self._unreadable(error) from None
+        if timeout_s is not None:
+            deadline = time.monotonic() + timeout_s
+            self._db.set_progress_handler(lambda: time.monotonic() > deadline, 100_000)
 
     def __enter__(self) -> Self:
         return self
@@ -94,44 +63,88 @@ class Reader:
 
     def records(self, search: Search = EVERYTHING, last: int | None = None) -> Iterator[Record]:
         """Oldest first; only the newest `last` of them, if that is given."""
-        source, values, order = _matching(search)
-        query = (
-            "SELECT epoch, item, items.at, verdict, findings, reason, score, latency_ms, tag, frame, lot, "
-            f"model, checksum, job, setup FROM {source.replace(' WHERE ', _WITH_SETUP, 1)} ORDER BY "
-        )
-        for epoch, item, at, verdict, findings, *rest in self._rows(query, order, values, last):
-            yield Record(epoch, item, _date(at), Verdict(verdict), _findings(findings), *rest)
+        way = plan(search)
+        terms = way.terms | ({"samples.id IS NULL": ()} if search.of_product else {})
+        rows = self._in_order(self._db, _RECORD, way.source + _JOINS, terms, (way.key, way.id), last)
+        return map(_record, rows)
+
+    def accounts(self, search: Search = EVERYTHING, last: int | None = None) -> Iterator[Record | Gap]:
+        """Records and gaps together. Nothing is known of a gap's items, so a search by what items were has none."""
+        gaps = [] if search.of_product or search.tag or search.samples else self.gaps(search)
+        rows: Any = self.records(search, last)
+        if last is not None and len(rows := list(rows)) == last:
+            gaps = [gap for gap in gaps if gap.until is None or gap.until >= rows[0].at]
+        return heapq.merge(rows, gaps, key=time_of)
+
+    def record(self, epoch: int, item: int) -> Record | None:
+        query = f"SELECT {_RECORD} FROM items{_JOINS} WHERE epoch = ? AND item = ?"
+        row = self._db.execute(query, (epoch, item)).fetchone() if schema.is_id(epoch, item) else None
+        return row and _record(row)
 
     def counts(self, search: Search = EVERYTHING) -> dict[str, int]:
-        """Items by verdict."""
-        source, values, _ = _matching(search)
-        (total,) = self._db.execute(f"SELECT count(*) FROM {source}", values).fetchone()
-        query = f"SELECT verdict, count(*) FROM {source} AND verdict != 'pass' GROUP BY verdict"
-        others = {"reject": 0, "fault": 0} | dict(self._db.execute(query, values))
-        return {"pass": total - sum(others.values())} | others
+        """Product by verdict, or a challenge's samples if the search asks for those."""
+
+        def count(search: Search) -> int:
+            way = plan(search)
+            clause, values = where(way.terms)
+            return self._db.execute(f"SELECT count(*) FROM {way.source}{clause}", values).fetchone()[0]
+
+        def wanted(verdict: Verdict | None) -> int:  # Counting in an index and subtracting beats reading each row.
+            each = replace(search, verdict=verdict)
+            return count(each) - (0 if search.samples else count(replace(each, samples=True)))
+
+        counts = dict.fromkeys((verdict.value for verdict in Verdict), 0)
+        self._db.execute("SAVEPOINT one_moment")
+        for verdict in (Verdict.REJECT, Verdict.FAULT):
+            if search.verdict in (None, Verdict.PASS, verdict):
+                counts[verdict] = wanted(verdict)
+        if search.verdict in (None, Verdict.PASS):
+            counts[Verdict.PASS] = wanted(None) - sum(counts.values())
+        self._db.execute("RELEASE one_moment")
+        return {verdict: n if search.verdict in (None, verdict) else 0 for verdict, n in counts.items()}
+
+    def classes(self, search: Search = EVERYTHING) -> dict[str, int]:
+        """How much product had a finding of each class, the commonest first."""
+        counts = {}
+        for label in self._distinct("labels", "label") if search.label is None else [search.label]:
+            way = plan(replace(search, label=label))
+            clause, values = where(way.terms | ({} if search.samples else {NO_SAMPLE: ()}))
+            (counts[label],) = self._db.execute(f"SELECT count(*) FROM {way.source}{clause}", values).fetchone()
+        return {label: n for label, n in sorted(counts.items(), key=lambda pair: -pair[1]) if n}
+
+    def lots(self, last: int = 100) -> list[str]:
+        """The latest first."""
+        latest = "SELECT max(at) FROM items WHERE lot = ?"
+        lots = self._distinct("items", "lot")
+        return sorted(lots, key=lambda lot: self._db.execute(latest, (lot,)).fetchone()[0] or 0, reverse=True)[:last]
 
     def gaps(self, search: Search = EVERYTHING) -> list[Gap]:
         """Those that overlap the search's time and epoch. A crash's gaps show before a restart has written them."""
-        rows = self._db.execute("SELECT epoch, first, last, since, until, reason FROM gaps").fetchall()
-        if not self.in_use():
-            rows += map(astuple, schema.crash_holes(self._db))
-        gaps = [
-            Gap(epoch, first, last, _date(since), until and _date(until), reason)
-            for epoch, first, last, since, until, reason in rows
-        ]
-        return [
-            gap
-            for gap in sorted(gaps, key=lambda gap: gap.since)
-            if search.epoch in (None, gap.epoch)
-            and not (search.until and gap.since >= search.until)
-            and not (search.since and gap.until and gap.until < search.since)
-        ]
+        since, until = (date and to_ms(date) for date in (search.since, search.until))
+        clause, values = where({"since < ?": until, "coalesce(until >= ?, true)": since, "epoch = ?": search.epoch})
+        rows = self._db.execute(f"SELECT {_GAP} FROM gaps{clause}", values).fetchall()
+        for hole in [] if self.in_use() else schema.crash_holes(self._db):
+            one = f"WITH hole ({_GAP}) AS (VALUES (?, ?, ?, ?, ?, ?)) SELECT * FROM hole{clause}"
+            rows += self._db.execute(one, [*astuple(hole), *values]).fetchall()
+        return sorted(map(_gap, rows), key=lambda gap: gap.since)
 
     def events(self, search: Search = EVERYTHING, last: int | None = None) -> Iterator[Event]:
-        where, values = _terms(_when(search, "at"))
-        query = f"SELECT epoch, at, kind, text, actor FROM events WHERE {where} ORDER BY "
-        for epoch, at, *rest in self._rows(query, ("id",), values, last):
-            yield Event(epoch, _date(at), *rest)
+        """The station's own, and those that other processes left in the annex."""
+
+        def read(db: sqlite3.Connection) -> Iterator[Event]:
+            rows = self._in_order(db, "epoch, at, kind, text, actor", "events", when(search, "+at"), ("id", "id"), last)
+            return (Event(epoch, to_date(at), *rest) for epoch, at, *rest in rows)
+
+        others = []
+        if (annex := schema.annex_path(self.path) / schema.ANNEX_FILE).exists():
+            with closing(schema.read_only(annex)) as db:
+                others = list(read(db)) if schema.version_of(db, annex, schema.ANNEX) else []
+        events = heapq.merge(read(self._db), others, key=lambda event: event.at)
+        return iter(events if last is None else list(events)[-last:])
+
+    def memo(self, kind: str, key: str) -> Memo | None:
+        row = self._db.execute("SELECT at, data FROM memos WHERE kind = ? AND key = ?", (kind, key)).fetchone()
+        return row and Memo(to_date(row[0]), json.loads(row[1]))
 
     def has(self, tag: str, frame: int) -> bool:
         """That very picture has a record."""
@@ -147,7 +160,11 @@ class Reader:
         row = self._db.execute("SELECT settings FROM setups WHERE id = ?", (setup,)).fetchone()
         if row is None:
             raise InputError(f"{self.path}: has no setup {setup}. Take the number from a record's 'setup'.")
-        return json.loads(row[0])
+        return without_secrets(json.loads(row[0]))
+
+    def kind(self) -> str:
+        """Of the station that last ran."""
+        return (self._db.execute("SELECT kind FROM boots ORDER BY epoch DESC LIMIT 1").fetchone() or ("",))[0]
 
     def in_use(self) -> bool:
         """A station has the journal open."""
@@ -158,49 +175,62 @@ class Reader:
             return not isinstance(error, FileNotFoundError)
         return False
 
-    def _rows(self, query: str, order: Sequence[str], values: list[Any], last: int | None) -> Iterator[Any]:
-        if last is None:
-            return self._db.execute(query + ", ".join(order), values)
-        backwards = ", ".join(f"{column} DESC" for column in order)
-        return reversed(self._db.execute(f"{query}{backwards} LIMIT ?", [*values, last]).fetchall())
+    def records_after(self, row: int, most: int) -> list[tuple[int, Record]]:
+        """In the order of writing, each with its number in that order."""
+        query = f"SELECT items.id, {_RECORD} FROM items{_JOINS} WHERE items.id > ? ORDER BY items.id LIMIT ?"
+        return [(row, _record(rest)) for row, *rest in self._db.execute(query, (row, most)).fetchall()]
+
+    def gaps_after(self, row: int, most: int) -> list[tuple[int, Gap]]:
+        """The same, and without the gaps over pruned records."""
+        query = f"SELECT id, {_GAP} FROM gaps WHERE id > max(?, 0) ORDER BY id LIMIT ?"
+        return [(row, _gap(rest)) for row, *rest in self._db.execute(query, (row, most)).fetchall()]
+
+    def pruned(self) -> int:
+        """The highest number of any record that was pruned."""
+        return self._db.execute("SELECT pruned FROM retention").fetchone()[0]
+
+    def before_this_boot(self) -> tuple[int, int, int]:
+        """The latest epoch, and the numbers that its records and its gaps come after."""
+        (epoch,) = self._db.execute("SELECT max(epoch) FROM boots").fetchone()
+        first = "(SELECT min(id) - 1 FROM {} WHERE epoch = :epoch AND +id > 0)"
+        return self._db.execute(
+            f"SELECT :epoch, coalesce({first.format('items')}, (SELECT seq FROM sqlite_sequence WHERE name = 'items'), "
+            f"0), coalesce({first.format('gaps')}, (SELECT max(id) FROM gaps), 0)",
+            {"epoch": epoch},
+        ).fetchone()
+
+    def _distinct(self, table: str, column: str) -> Iterator[str]:
+        """One step down the column's index for each value, where DISTINCT would read it all."""
+        query, value = f"SELECT min({column}) FROM {table} WHERE {column} > ?", ""
+        while (value := self._db.execute(query, (value,)).fetchone()[0]) is not None:
+            yield value
+
+    @staticmethod
+    def _in_order(
+        db: sqlite3.Connection, columns: str, source: str, terms: dict[str, Any], by: tuple[str, str], last: int | None
+    ) -> Iterator[Any]:
+        key, row = by
+        way = "ASC" if last is None else "DESC"
+        while True:
+            clause, values = where(terms)
+            query = f"SELECT {key}, {row}, {columns} FROM {source}{clause} ORDER BY {key} {way}, {row} {way} LIMIT ?"
+            rows = db.execute(query, [*values, PAGE if last is None else last]).fetchall()
+            yield from (each[2:] for each in (rows if last is None else reversed(rows)))
+            if last is not None or len(rows) < PAGE:
+                return
+            terms = terms | {f"{key} >= ?": rows[-1][0], f"({key} > ? OR {row} > ?)": rows[-1][:2]}
 
     def _unreadable(self, error: sqlite3.Error) -> InputError:
+        if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_INTERRUPT:
+            return InputError(f"{self.path}: the search took too long. Narrow it to a shorter time.")
         return InputError(f"{self.path}: {error}. Name a journal or its station file, in a folder that you may write.")
 
 
-_WITH_SETUP = " CROSS JOIN setups ON setups.id = setup WHERE "
+def _record(row: Any) -> Record:
+    epoch, item, at, verdict, findings, *rest = row
+    return Record(epoch, item, to_date(at), Verdict(verdict), unpack_findings(findings), *rest)
 
 
-def _matching(search: Search) -> tuple[str, list[Any], tuple[str, ...]]:
-    """A FROM clause, its values and its order. A search by class walks `labels`, which is in order of time too."""
-    table = "items" if search.label is None else "labels"
-    terms = {"label = ?": search.label, "lot = ?": search.lot, "tag = ?": search.tag, "verdict = ?": search.verdict}
-    where, values = _terms(terms | _when(search, f"{table}.at"))
-    if search.verdict not in (None, Verdict.PASS):
-        where += " AND verdict != 'pass'"  # The partial index is used only if its condition is spelt out.
-    source = "items" if search.label is None else "labels CROSS JOIN items ON items.id = labels.id"
-    whole_epoch = search.epoch is not None and search == Search(epoch=search.epoch)  # Its own index is in order.
-    return f"{source} WHERE {where}", values, ("item",) if whole_epoch else (f"{table}.at", f"{table}.id")
-
-
-def _when(search: Search, column: str) -> dict[str, Any]:
-    since, until = (date and round(date.timestamp() * 1000) for date in (search.since, search.until))
-    return {f"{column} >= ?": since, f"{column} < ?": until, "epoch = ?": search.epoch}
-
-
-def _terms(terms: dict[str, Any]) -> tuple[str, list[Any]]:
-    given = {term: value for term, value in terms.items() if value is not None}
-    return " AND ".join(given) or "true", list(given.values())
-
-
-def _date(ms: int) -> datetime:
-    return datetime.fromtimestamp(ms / 1000, UTC)
-
-
-def _findings(text: str | None) -> tuple[Finding, ...]:
-    def finding(fields: dict[str, Any]) -> Finding:
-        for key, value in fields.items():
-            fields[key] = tuple(value) if isinstance(value, list) else value
-        return Finding(**fields)
-
-    return tuple(json.loads(text, object_hook=finding)) if text else ()
+def _gap(row: Any) -> Gap:
+    epoch, first, last, since, until, reason = row
+    return Gap(epoch, first, last, to_date(since), until and to_date(until), reason)

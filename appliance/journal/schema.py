@@ -3,6 +3,9 @@
 - A released entry of VERSIONS is never edited: a change is a new entry, so every older journal still opens.
 - Times are milliseconds since 1970, UTC. They date a record and decide nothing. `items.id` gives the order of writing.
 - In each boot, every id up to `settled` has a record or a gap, and no id above `reserved` has passed.
+- An upgrade builds no index on an old table and rewrites no row, so it is quick however large the journal.
+- Only the station's writer thread writes the journal. Other processes write the annex, a second file, so none of them
+  can ever hold the lock that a pass depends on.
 """
 
 import sqlite3
@@ -12,7 +15,6 @@ from pathlib import Path
 
 from appliance.errors import InputError
 
-APPLICATION_ID = int.from_bytes(b"lsft")
 VERSIONS = (
     """
     CREATE TABLE boots (
@@ -40,8 +42,54 @@ VERSIONS = (
         kind TEXT NOT NULL, text TEXT NOT NULL, actor TEXT NOT NULL);
     CREATE INDEX events_by_time ON events (at)
     """,
+    """
+    CREATE TABLE samples (id INTEGER PRIMARY KEY, name TEXT NOT NULL);
+    CREATE TABLE memos (
+        kind TEXT NOT NULL, key TEXT NOT NULL, at INTEGER NOT NULL, data TEXT NOT NULL, PRIMARY KEY (kind, key));
+    CREATE TABLE retention (
+        inherited_items INTEGER NOT NULL, inherited_gaps INTEGER NOT NULL, inherited_events INTEGER NOT NULL,
+        inherited_bytes INTEGER NOT NULL, default_bytes INTEGER, pruned INTEGER NOT NULL);
+    INSERT INTO retention SELECT
+        (SELECT coalesce(max(id), 0) FROM items), (SELECT coalesce(max(id), 0) FROM gaps),
+        (SELECT coalesce(max(id), 0) FROM events), page_count * page_size, NULL, 0
+        FROM pragma_page_count, pragma_page_size
+    """,
 )
+STAND_INS = """
+    PRAGMA temp_store = MEMORY;
+    CREATE TEMP TABLE samples (id INTEGER PRIMARY KEY, name);
+    CREATE TEMP TABLE memos (kind, key, at, data)
+    """
+"""What a reader needs of version 2, for a journal that no station has upgraded yet."""
+ANNEX_VERSIONS = (
+    """
+    CREATE TABLE images (
+        id INTEGER PRIMARY KEY, epoch INTEGER NOT NULL, item INTEGER NOT NULL, at INTEGER NOT NULL,
+        shelf TEXT NOT NULL, bytes INTEGER NOT NULL, verdict TEXT NOT NULL, reason TEXT NOT NULL, score REAL,
+        findings TEXT, lot TEXT, job INTEGER NOT NULL, model TEXT NOT NULL, width INTEGER NOT NULL,
+        height INTEGER NOT NULL, views INTEGER NOT NULL, optics TEXT NOT NULL, review TEXT, UNIQUE (epoch, item));
+    CREATE INDEX images_by_shelf ON images (shelf, id, bytes, at);
+    CREATE TABLE events (
+        id INTEGER PRIMARY KEY AUTOINCREMENT, epoch INTEGER NOT NULL, at INTEGER NOT NULL,
+        kind TEXT NOT NULL, text TEXT NOT NULL, actor TEXT NOT NULL);
+    CREATE TABLE cursors (name TEXT PRIMARY KEY, position TEXT NOT NULL)
+    """,
+)
+ANNEX_FILE = "annex.db"
+DAY_MS = 86_400_000
+PRUNED = "pruned: these records passed the journal's limit of age or size"
+"""The reason of the gaps with a negative `id`."""
 CRASHED = "the station ended without closing its journal; these ids were reserved, and some may have been used"
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    application_id: int
+    versions: tuple[str, ...]
+
+
+JOURNAL = Layout(int.from_bytes(b"lsft"), VERSIONS)
+ANNEX = Layout(int.from_bytes(b"lsfa"), ANNEX_VERSIONS)
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,24 +109,41 @@ def reserve_path(path: Path) -> Path:
     return path.with_name(path.name + "-reserve")
 
 
-def version_of(db: sqlite3.Connection, path: Path) -> int:
+def annex_path(path: Path) -> Path:
+    """The folder of kept images, and of the annex's own file."""
+    return path.with_name(path.name + "-annex")
+
+
+def is_id(*numbers: int) -> bool:
+    """SQLite refuses a larger number, and none is stored."""
+    return all(0 <= number < 1 << 63 for number in numbers)
+
+
+def read_only(path: Path) -> sqlite3.Connection:
+    return sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)
+
+
+def version_of(db: sqlite3.Connection, path: Path, layout: Layout = JOURNAL) -> int:
     """0 for an empty file. Refuses another program's database, and a later release's."""
-    (owner,), (version,) = db.execute("PRAGMA application_id").fetchone(), db.execute("PRAGMA user_version").fetchone()
-    if owner != APPLICATION_ID and db.execute("SELECT 1 FROM sqlite_master").fetchone():
+    owner, version, tables = db.execute(
+        "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
+    ).fetchone()
+    if owner != layout.application_id and tables:
         raise InputError(f"{path}: is another program's database, not a journal. Check the path.")
-    if version > len(VERSIONS):
+    if version > len(layout.versions):
         raise InputError(f"{path}: has schema version {version}, from a later release. Upgrade linesift.")
     return version
 
 
-def upgrade(db: sqlite3.Connection, path: Path) -> None:
-    version = version_of(db, path)
-    db.execute("PRAGMA auto_vacuum = INCREMENTAL")  # Only a new file can take it, and pruning will need it.
+def upgrade(db: sqlite3.Connection, path: Path, layout: Layout = JOURNAL) -> None:
+    version = version_of(db, path, layout)
+    if not version:
+        db.execute("PRAGMA auto_vacuum = INCREMENTAL")  # Only a new file can take it, and pruning needs it.
     db.execute("PRAGMA journal_mode = WAL")
-    for number, script in enumerate(VERSIONS[version:], version + 1):
-        db.executescript(
-            f"BEGIN; {script}; PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {number}; COMMIT"
-        )
+    db.execute(f"PRAGMA journal_size_limit = {16 << 20}")
+    for number, script in enumerate(layout.versions[version:], version + 1):
+        stamp = f"PRAGMA application_id = {layout.application_id}; PRAGMA user_version = {number}"
+        db.executescript(f"BEGIN; {script}; {stamp}; COMMIT")
 
 
 def holes(db: sqlite3.Connection, epoch: int, upto: int, reason: str) -> Iterator[Span]:

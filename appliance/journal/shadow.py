@@ -179,9 +179,8 @@ def report(journal: Path, pairing: Pairing | None = None, last: int = 20) -> Rep
     latest = []
     for number, epoch, item, live, shadow in reversed(rows):
         picture = _picture(folder_of(journal), number, epoch, item)
-        latest.append(
-            Disagreement(epoch, item, *map(json.loads, (live, shadow)), picture if picture.exists() else None)
-        )
+        kept = picture if picture.exists() else None
+        latest.append(Disagreement(epoch, item, json.loads(live), json.loads(shadow), kept))
     counts = [(live, shadow, count) for live, row in pairs.items() for shadow, count in row.items()]
     judged = sum(count for *_, count in counts)
     return Report(

@@ -8,12 +8,13 @@ import shutil
 import sqlite3
 import time
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 
 from appliance.errors import InputError
-from appliance.journal import schema
+from appliance.journal import audit, pruner, schema
+from appliance.journal.rows import pack_findings, to_json
 from appliance.journal.schema import Span
 from appliance.journal.settings import JournalSettings
 from appliance.records import Result
@@ -21,6 +22,8 @@ from appliance.records import Result
 AHEAD = 1024
 """Ids reserved past the highest seen. The reservation is renewed when half are used."""
 LOCK_WAIT_S = 2.0
+SKIP = 1 << 16
+"""Row numbers skipped after a crash. A power cut can lose rows that were read already, and theirs must not recur."""
 LOST = "these ids were used, and their records never reached the disk"
 
 
@@ -40,6 +43,7 @@ class Item:
     frame: int | None
     lot: str | None
     setup: Setup
+    sample: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +54,24 @@ class Note:
     actor: str
 
 
-Entry = Item | Note | Span
+@dataclass(frozen=True, slots=True)
+class Jotting:
+    """A row of `memos`."""
+
+    kind: str
+    key: str
+    at: int
+    data: str
+
+
+@dataclass(frozen=True, slots=True)
+class Configured:
+    at: int
+    settings: str
+    actor: str
+
+
+Entry = Item | Note | Span | Jotting | Configured
 
 
 class Store:
@@ -60,18 +81,19 @@ class Store:
         path = settings.path
         self._reserve_bytes = settings.reserve_mb << 20
         self._setups: dict[Setup, int] = {}
-        self.reserved, self._settled = AHEAD, 0
+        self.reserved, self._settled, self._recorded = AHEAD, 0, 0
         _folder_for(path)
         path.parent.mkdir(parents=True, exist_ok=True)
         self._reserve = _lock(path)
         try:
             self.release_space()
             self._db = sqlite3.connect(path, timeout=1.0, check_same_thread=False)
+            if not schema.version_of(self._db, path) and (annex := schema.annex_path(path)).exists():
+                annex.rename(f"{annex}-{now}")  # It is of a journal that was moved away, whose ids will come again.
             schema.upgrade(self._db, path)
             self._db.execute("PRAGMA synchronous = FULL")
             with self._db:
-                self._add_gaps(schema.crash_holes(self._db))
-                self._db.execute("UPDATE boots SET closed = 1, settled = reserved WHERE NOT closed")
+                self._cover_crashes()
                 (self.epoch,) = self._db.execute(
                     "INSERT INTO boots VALUES (NULL, ?, ?, ?, ?, ?, 0, 0) RETURNING epoch",
                     (station, kind, version("linesift"), now, self.reserved),
@@ -112,6 +134,11 @@ class Store:
             raise
         self.reserved, self._settled = reserved, settled
 
+    def prune(self, settings: JournalSettings, now: int) -> bool:
+        """One short step. Says whether there may be more."""
+        self._db.execute("PRAGMA synchronous = NORMAL")
+        return pruner.step(self._db, settings, now)
+
     def close_epoch(self, highest: int, now: int) -> None:
         """Gives back the ids that were never used, so that a clean stop leaves no gap."""
         self._db.execute("PRAGMA synchronous = FULL")
@@ -124,6 +151,13 @@ class Store:
         self._db.close()
         os.close(self._reserve)
 
+    def _cover_crashes(self) -> None:
+        holes = schema.crash_holes(self._db)
+        if self._db.execute("UPDATE boots SET closed = 1, settled = reserved WHERE NOT closed").rowcount:
+            if not self._db.execute("UPDATE sqlite_sequence SET seq = seq + ? WHERE name = 'items'", (SKIP,)).rowcount:
+                self._db.execute("INSERT INTO sqlite_sequence VALUES ('items', ?)", (SKIP,))
+            self._add_gaps(holes, SKIP)
+
     def _settle(self, settled: int, reserved: int) -> None:
         self._add_gaps(list(schema.holes(self._db, self.epoch, settled, LOST)))
         self._db.execute("UPDATE boots SET settled = ?, reserved = ? WHERE epoch = ?", (settled, reserved, self.epoch))
@@ -135,31 +169,52 @@ class Store:
             case Span():
                 self._add_gaps([entry])
             case Note():
-                self._db.execute("INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?)", (self.epoch, *astuple(entry)))
+                fields = (self.epoch, entry.at, entry.kind, audit.masked(entry.text), audit.masked(entry.actor))
+                self._db.execute("INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?)", fields)
                 if entry.kind == "ready":
                     self._db.execute("UPDATE gaps SET until = ? WHERE until IS NULL", (entry.at,))
+            case Jotting():
+                self._db.execute("INSERT OR REPLACE INTO memos VALUES (?, ?, ?, ?)", astuple(entry))
+            case Configured():
+                self._configure(entry)
 
-    def _add_gaps(self, spans: Iterable[Span]) -> None:
-        self._db.executemany("INSERT INTO gaps VALUES (NULL, ?, ?, ?, ?, ?, ?)", map(astuple, spans))
+    def _add_gaps(self, spans: Iterable[Span], step: int = 1) -> None:
+        self._db.executemany(
+            f"INSERT INTO gaps SELECT max(coalesce(max(id), 0), 0) + {step}, ?, ?, ?, ?, ?, ? FROM gaps",
+            (astuple(replace(span, reason=audit.masked(span.reason))) for span in spans),
+        )
 
     def _add_item(self, entry: Item) -> None:
-        result, judgement = entry.result, entry.result.judgement
-        findings = [{key: value for key, value in asdict(f).items() if value is not None} for f in judgement.findings]
+        item, judgement = int(entry.result.item), entry.result.judgement
+        if item <= self._recorded:
+            pruner.forget_item(self._db, self.epoch, item)
+        self._recorded = max(self._recorded, item)
         (row,) = self._db.execute(
-            "INSERT OR REPLACE INTO items VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING id",
+            "INSERT INTO items VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING id",
             (
-                *(self.epoch, int(result.item), entry.at, entry.tag, entry.frame, entry.lot, self._setup(entry.setup)),
-                *(judgement.verdict.value, judgement.reason, _real(judgement.score), _real(result.latency_ms)),
-                json.dumps(findings, separators=(",", ":"), default=lambda number: number.item()) if findings else None,
+                *(self.epoch, item, entry.at, entry.tag, entry.frame, entry.lot and audit.storable(entry.lot)),
+                *(self._setup(entry.setup), judgement.verdict.value, audit.masked(judgement.reason)),
+                *(_real(judgement.score), _real(entry.result.latency_ms), pack_findings(judgement.findings)),
             ),
         ).fetchone()
         labels = {finding.label for finding in judgement.findings}
         self._db.executemany("INSERT INTO labels VALUES (?, ?, ?)", [(label, entry.at, row) for label in labels])
+        if entry.sample:
+            self._db.execute("INSERT INTO samples VALUES (?, ?)", (row, audit.storable(entry.sample)))
+
+    def _configure(self, entry: Configured) -> None:
+        """The settings last in force are remembered, so an edit made while the station was off is audited too."""
+        new = audit.without_secrets(json.loads(entry.settings))
+        old = self._db.execute("SELECT data FROM memos WHERE kind = 'settings' AND key = ''").fetchone()
+        if old and (changes := "; ".join(audit.changes(json.loads(old[0]), new))):
+            self._add(Note(entry.at, "settings", changes, entry.actor))
+        self._add(Jotting("settings", "", entry.at, to_json(new)))
 
     def _setup(self, setup: Setup) -> int:
         if setup not in self._setups:
-            digest = hashlib.sha256(json.dumps(astuple(setup)).encode()).hexdigest()
-            self._db.execute("INSERT OR IGNORE INTO setups VALUES (NULL, ?, ?, ?, ?, ?)", (digest, *astuple(setup)))
+            fields = astuple(replace(setup, settings=to_json(audit.without_secrets(json.loads(setup.settings)))))
+            digest = hashlib.sha256(json.dumps(fields).encode()).hexdigest()
+            self._db.execute("INSERT OR IGNORE INTO setups VALUES (NULL, ?, ?, ?, ?, ?)", (digest, *fields))
             (self._setups[setup],) = self._db.execute("SELECT id FROM setups WHERE digest = ?", (digest,)).fetchone()
         return self._setups[setup]
 

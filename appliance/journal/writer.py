@@ -5,6 +5,7 @@
   any crash a record or a gap covers it, and only while records are reaching the disk.
 - When the disk fills, the reserve is given up so that the records in hand fit. Nothing passes until it is won back.
 - The backlog is bounded. A record that finds it full is dropped, and its id gets a gap record later.
+- Pruning comes after the backlog, in short steps with long rests, and a failure of it stops nothing.
 """
 
 import logging
@@ -13,11 +14,13 @@ import threading
 import time
 from collections import deque
 from datetime import UTC, datetime
+from typing import Any
 
 from appliance.errors import InputError
+from appliance.journal.rows import to_json
 from appliance.journal.schema import Span
 from appliance.journal.settings import JournalSettings
-from appliance.journal.store import AHEAD, Entry, Item, Note, Setup, Store
+from appliance.journal.store import AHEAD, Configured, Entry, Item, Jotting, Note, Setup, Store
 from appliance.records import Result
 
 log = logging.getLogger(__name__)
@@ -26,6 +29,9 @@ STALL_S = 5.0
 RETRY_S = 0.5
 MAX_BACKLOG = 50_000
 MAX_BATCH = 256
+PRUNE_EVERY_S = 2.0
+PRUNE_SHARE = 0.05
+"""The most of the time that pruning takes while it has work."""
 
 
 class Journal:
@@ -44,30 +50,48 @@ class Journal:
                 f"{self.path}: cannot reserve {settings.reserve_mb} MB: {error.strerror}. "
                 "Free some space, or lower journal.reserve_mb."
             ) from None
-        self._lot = settings.lot or None
+        self.lot = settings.lot
+        self._settings, self._prune_at = settings, time.monotonic() + PRUNE_EVERY_S
         self._setup = Setup("", "", None, station_settings)
         self._backlog: deque[tuple[float, Entry]] = deque()
         self._highest = self._used = 0
         self._trouble = ""
         self._closing = False
         self._wake = threading.Event()
+        self.configure(station_settings, "station file")
         self._thread = threading.Thread(target=self._work, name="journal", daemon=True)
         self._thread.start()
 
-    def use(self, model: str, checksum: str, job: str | int | None = None) -> None:
+    def use(self, model: str, checksum: str, job: str | int | None = None, settings: str | None = None) -> None:
         """Names what judges the items from here on."""
-        setup = Setup(model, checksum, None if job is None else str(job), self._setup.settings)
-        if setup != self._setup:
-            self._setup = setup
+        old = self._setup
+        self._setup = Setup(model, checksum, None if job is None else str(job), settings or old.settings)
+        if (model, checksum, self._setup.job) != (old.model, old.checksum, old.job):
             self.event("model", f"{model} {checksum}" + ("" if job is None else f", job {job}"))
 
+    def configure(self, station_settings: str, actor: str) -> None:
+        """Audits how these settings differ from the last."""
+        self._add(Configured(_date(), station_settings, actor))
+
+    def retain(self, settings: JournalSettings) -> None:
+        """Takes up new limits of age and size."""
+        self._settings = settings.model_copy(update={"path": self.path})
+
     def record(
-        self, result: Result, tag: str | int | None = None, triggered: float | None = None, frame: int | None = None
+        self,
+        result: Result,
+        tag: str | int | None = None,
+        triggered: float | None = None,
+        frame: int | None = None,
+        sample: str | None = None,
     ) -> None:
-        """Items count from 1 in each boot. `tag` is the outside's id. A second record of an item replaces the first."""
+        """Items count from 1 in each boot. A second record of an item replaces the first.
+
+        `tag` is the outside's id. `sample` names a challenge's part, which is accounted for and is no product.
+        """
         self._use_up(result.item)
         tag, frame = None if tag is None else str(tag), None if frame is None else int(frame)
-        self._add(Item(result, _date(triggered), tag, frame, self._lot, self._setup))
+        self._add(Item(result, _date(triggered), tag, frame, self.lot or None, self._setup, sample))
 
     def gap(self, first: int, last: int, reason: str, since: float | None = None) -> None:
         """Items that went by unseen, from `since` until now. Uncounted ones have last = first - 1."""
@@ -77,6 +101,10 @@ class Journal:
     def event(self, kind: str, text: str = "", actor: str = "") -> None:
         """A line of the audit trail. `ready` also ends the gaps that a crash left open."""
         self._add(Note(_date(), kind, text, actor))
+
+    def memo(self, kind: str, key: str, data: dict[str, Any]) -> None:
+        """Something to outlive a restart, such as a baseline. It replaces the last of its kind and key."""
+        self._add(Jotting(kind, key, _date(), to_json(data)))
 
     def refusal(self, item: int) -> str | None:
         """Why this item must not pass, if it must not. It may be one that has not come yet."""
@@ -131,7 +159,7 @@ class Journal:
 
     def _work(self) -> None:
         while True:
-            self._wake.wait(RETRY_S if self._trouble else None)
+            self._wake.wait(RETRY_S if self._trouble else max(0, self._prune_at - time.monotonic()))
             self._wake.clear()
             closing = self._closing
             try:
@@ -151,6 +179,17 @@ class Journal:
                 time.sleep(0 if closing else RETRY_S)
             if closing:
                 return
+            self._prune()
+
+    def _prune(self) -> None:
+        if (began := time.monotonic()) < self._prune_at:
+            return
+        try:
+            more = self._store.prune(self._settings, _date())
+        except (sqlite3.Error, OSError) as error:
+            more = False
+            log.warning("cannot prune %s: %s", self.path, error)
+        self._prune_at = began + (time.monotonic() - began) / PRUNE_SHARE if more else began + PRUNE_EVERY_S
 
     def _drain(self) -> None:
         while self._backlog or self._renewal_due():

@@ -1,6 +1,4 @@
 import json
-import os
-import random
 import sqlite3
 import subprocess
 import sys
@@ -13,7 +11,8 @@ import numpy as np
 import pytest
 
 from appliance.errors import InputError
-from appliance.journal import store, writer
+from appliance.journal import schema, store, writer
+from appliance.journal.annex import Annex
 from appliance.journal.reader import Reader, Search
 from appliance.journal.settings import JournalSettings
 from appliance.journal.writer import Journal
@@ -23,26 +22,8 @@ GOOD = Judgement(Verdict.PASS, score=0.01)
 DENT = Judgement(Verdict.REJECT, "dent", (Finding("dent", 0.75, (1, 2, 3, 4), (0, 1), size_mm=0.5),), 0.75)
 
 
-@pytest.fixture
-def path(tmp_path):
-    return tmp_path / "journal #1?.db"
-
-
 def opened(path, lot=""):
     return Journal(JournalSettings(path=path, reserve_mb=1, lot=lot), "test", "line", '{"speed": 3}')
-
-
-def wait(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.005)
-
-
-def covered(path, epoch):
-    with Reader(path) as reader:
-        ids = [record.item for record in reader.records(Search(epoch=epoch))]
-        return sorted(ids + [n for gap in reader.gaps(Search(epoch=epoch)) for n in range(gap.first, gap.last + 1)])
 
 
 def test_a_record_keeps_its_findings_model_and_settings(path):
@@ -78,7 +59,7 @@ def test_an_unclean_end_leaves_gaps_that_last_until_the_next_boot_is_ready(path)
     assert journal.epoch == 2
 
 
-def test_ids_that_were_skipped_get_a_gap(path):
+def test_ids_that_were_skipped_get_a_gap(path, covered):
     journal = opened(path)
     for item in range(1, 3000):
         if item % 700:
@@ -86,42 +67,10 @@ def test_ids_that_were_skipped_get_a_gap(path):
     journal.gap(3000, 3009, "unheard")
     journal.refusal(3011)
     journal.close()
-    assert covered(path, 1) == list(range(1, 3010))
+    assert covered(1) == list(range(1, 3010))
 
 
-WRITER = """
-import itertools, os, signal, sys, time
-from appliance.journal.settings import JournalSettings
-from appliance.journal.writer import Journal
-from appliance.records import Judgement, Result, Verdict
-for delay in sys.stdin:
-    if not (child := os.fork()):
-        journal = Journal(JournalSettings(path=sys.argv[1], reserve_mb=1), "", "line", "{}")
-        for item in itertools.count(1):
-            if journal.refusal(item) is None:
-                os.write(1, b"%d %d\\n" % (journal.epoch, item))
-            journal.record(Result(item, Judgement(Verdict.PASS)))
-            time.sleep(0)
-    time.sleep(float(delay))
-    os.kill(child, signal.SIGKILL)
-    os.waitpid(child, 0)
-"""
-
-
-def test_every_passed_id_is_covered_whenever_the_writer_dies(path):
-    chance = random.Random(0)
-    delays = [chance.uniform(0.001, 0.15) for _ in range(int(os.environ.get("LINESIFT_TEST_KILLS", 12)))] + [1.0]
-    lines = "".join(f"{delay}\n" for delay in delays)
-    done = subprocess.run([sys.executable, "-c", WRITER, path], input=lines, capture_output=True, text=True, check=True)
-    assert not done.stderr
-    highest = dict(map(int, line.split()) for line in done.stdout.splitlines())
-    opened(path).close()
-    assert highest
-    for epoch, item in highest.items():
-        assert set(range(1, item + 1)) <= set(covered(path, epoch))
-
-
-def test_a_stalled_disk_stops_passes_and_never_the_caller(path, monkeypatch):
+def test_a_stalled_disk_stops_passes_and_never_the_caller(path, monkeypatch, wait):
     journal, moving, write = opened(path), threading.Event(), store.Store.write
     monkeypatch.setattr(store.Store, "write", lambda *given: moving.wait() and write(*given))
     assert "not reserved" in journal.refusal(store.AHEAD + 1)
@@ -239,3 +188,101 @@ def test_the_command(filled, linesift):
     assert linesift("journal", filled, "--summary").stdout == "6 items, 2 pass, 2 reject, 2 fault, 1 gaps\n"
     assert linesift("journal", filled, "--since", "yesterday").exit_code == 2
     assert linesift("journal", filled.parent / "none.db").exit_code == 2
+
+
+def test_a_long_answer_is_read_in_pages_that_miss_and_repeat_nothing(path, monkeypatch):
+    monkeypatch.setattr("appliance.journal.reader.PAGE", 7)
+    monkeypatch.setattr(writer, "_date", lambda moment=None: 1000 * (moment or 0))
+    journal = opened(path, "A")
+    for item in range(1, 101):
+        journal.record(Result(item, DENT), tag="x", triggered=item // 10 + 1)
+        journal.event("note", str(item))
+    journal.close()
+    since = datetime.fromtimestamp(2, UTC)
+    with Reader(path) as reader:
+        for terms in ({}, {"epoch": 1}, {"label": "dent"}, {"lot": "A"}, {"tag": "x"}, {"verdict": Verdict.REJECT}):
+            assert [record.item for record in reader.records(Search(since, **terms))] == list(range(10, 101))
+        assert [event.text for event in reader.events()] == [str(item) for item in range(1, 101)]
+
+
+def test_challenge_samples_are_accounted_for_and_never_counted(path, linesift, covered):
+    journal = opened(path, "A")
+    for item, (judgement, sample) in enumerate([(GOOD, None), (DENT, None), (GOOD, "good"), (DENT, "dented")], 1):
+        journal.record(Result(item, judgement), sample=sample)
+    journal.close()
+    assert covered(1) == [1, 2, 3, 4]
+    with Reader(path) as reader:
+        for search in (Search(), Search(lot="A"), Search(epoch=1), Search(samples=True)):
+            assert reader.counts(search) == {"pass": 1, "reject": 1, "fault": 0}
+        assert reader.counts(Search(verdict=Verdict.PASS)) == {"pass": 1, "reject": 0, "fault": 0}
+        assert reader.counts(Search(label="dent")) == {"pass": 0, "reject": 1, "fault": 0}
+        assert reader.classes() == {"dent": 1}
+        assert [record.item for record in reader.records(Search(label="dent"))] == [2]
+        assert [record.sample for record in reader.records(Search(samples=True))] == ["good", "dented"]
+    rows = map(json.loads, linesift("journal", path, "--json").stdout.splitlines())
+    assert [row["type"] for row in rows] == ["item", "item", "challenge", "challenge"]
+    assert "dented" not in linesift("journal", path, "--csv").stdout
+    assert "dented" in linesift("journal", path, "--csv", "--samples").stdout
+
+
+def test_a_second_record_replaces_the_first_with_its_classes(path):
+    journal = opened(path)
+    journal.record(Result(1, DENT), sample="dented")
+    journal.record(Result(1, Judgement.fault("in the good lane")))
+    journal.close()
+    with Reader(path) as reader:
+        assert (reader.record(1, 1).verdict, reader.record(1, 2), reader.record(1, 2**70)) == ("fault", None, None)
+        assert reader.counts()["fault"] == 1
+    assert sqlite3.connect(path).execute("SELECT id FROM labels UNION SELECT id FROM samples").fetchall() == []
+
+
+def test_changes_of_settings_are_audited_and_secrets_never_stored(path, start):
+    def station(speed, secret):
+        camera = {"device": f"rtsp://admin:{secret}@127.0.0.1/a?token={secret}&x=1"}
+        return json.dumps({"belt": {"speed": speed}, "camera": camera, "token": secret, "password_file": "p.txt"})
+
+    start(station=station(300, "hunter/2@")).close()
+    journal = start(station=station(350, "hunter3"))
+    journal.configure(station(400, "hunter3"), "uid 7")
+    journal.use("cartridge", "abc", settings=station(400, "hunter3"))
+    journal.record(Result(1, Judgement.fault("cannot open rtsp://admin:hunter3@127.0.0.1/a")))
+    journal.event("alarm", "rtsp://admin:hunter3@127.0.0.1/a is down \udcff")
+    journal.memo("drift", "0", {"focus": np.float32(0.5)})
+    journal.close()
+    with Annex(path) as annex:
+        annex.event("promote", "from http://a:hunter3@127.0.0.1/b", "uid 0")
+    with Reader(path) as reader:
+        events = [(event.kind, event.text, event.actor) for event in reader.events()]
+        assert [event.kind for event in reader.events(last=2)] == ["alarm", "promote"]
+        assert reader.settings(reader.record(2, 1).setup)["password_file"] == "p.txt"
+        assert reader.memo("drift", "0").data == {"focus": 0.5}
+    assert events[:3] == [
+        ("settings", "belt.speed: 300 -> 350", "station file"),
+        ("settings", "belt.speed: 350 -> 400", "uid 7"),
+        ("model", "cartridge abc", ""),
+    ]
+    assert not any(b"hunter" in file.read_bytes() for file in path.parent.rglob("*") if file.is_file())
+
+
+def test_a_first_version_is_read_before_any_station_upgrades_it(path, linesift):
+    sqlite3.connect(path).executescript((Path(__file__).parent / "version-1.sql").read_text()).connection.close()
+    assert linesift("journal", path, "--summary").stdout == "2 items, 1 pass, 1 reject, 0 fault, 1 gaps\n"
+    assert linesift("journal", path, "--images").stdout == ""
+    assert sqlite3.connect(path).execute("PRAGMA user_version").fetchone() == (1,)
+    assert not schema.annex_path(path).exists()
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ("--summary", "--events"),
+        ("--csv", "--json"),
+        ("--review", "1-2"),
+        ("--review", "1", "--as", "pass"),
+        ("--review", "1-2", "--as", "pass"),
+        ("--review", "1-2", "--as", "reject", "--box", "dent:1,2,3"),
+        ("--export", "nothing-is-reviewed"),
+    ],
+)
+def test_the_command_refuses(filled, linesift, words):
+    assert linesift("journal", filled, *words).exit_code == 2

@@ -1,0 +1,196 @@
+"""Kept images and their reviews.
+
+- An image's row holds all that is needed to review it, train on it and judge it again, so it outlives its record.
+- A row is made before its files and removed after them, and is LOOSE meanwhile. So a kill leaves no file that the quota
+  does not know of, and no row in view whose files are missing.
+- Images give way to records: they go while the disk is nearly full. Only reviewed ones stay, within their own quota.
+"""
+
+import json
+import math
+import os
+import shutil
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from appliance.errors import InputError
+from appliance.journal import schema
+from appliance.journal.annex import Annex
+from appliance.journal.audit import masked, storable
+from appliance.journal.reviews import Boxes, Review, checked
+from appliance.journal.rows import pack_findings, to_date, to_json, to_ms, unpack_findings
+from appliance.journal.search import EVERYTHING, Search, when, where
+from appliance.journal.settings import ImageSettings
+from appliance.records import Finding, Verdict
+
+REJECTS, OTHERS, REVIEWED, LOOSE = "rejects", "others", "reviewed", "loose"
+"""Shelves. The others are passes and faults."""
+OTHERS_SHARE = 0.25
+SPARE_BYTES = 1 << 30
+"""Left free on the disk, or a tenth of a small one."""
+BLOCK = 4096
+_COLUMNS = "epoch, item, at, verdict, reason, score, findings, lot, job, model, width, height, views, optics, review"
+
+
+@dataclass(frozen=True, slots=True)
+class Kept:
+    """`optics` has the station file's `views`, the job's `subject`, and whether the sensor was `simulated`."""
+
+    epoch: int
+    item: int
+    at: datetime
+    verdict: Verdict
+    reason: str
+    score: float | None
+    findings: tuple[Finding, ...]
+    lot: str | None
+    job: int
+    model: str
+    width: int
+    height: int
+    frame: Path
+    views: tuple[Path, ...]
+    optics: dict[str, Any]
+    review: Review | None = None
+
+
+class Album(Annex):
+    def __init__(self, journal: Path, create: bool = False):
+        super().__init__(journal, create)
+
+    def get(self, epoch: int, item: int) -> Kept | None:
+        return (
+            next(iter(self._find({"epoch = ?": epoch, "item = ?": item}, 1)), None)
+            if schema.is_id(epoch, item)
+            else None
+        )
+
+    def newest(self, most: int, verdict: Verdict | None = None, reviewed: bool | None = None) -> list[Kept]:
+        """The latest first."""
+        return self.search(Search(verdict=verdict), reviewed, most)[::-1]
+
+    def search(
+        self, search: Search = EVERYTHING, reviewed: bool | None = None, last: int | None = None, job: int | None = None
+    ) -> list[Kept]:
+        """Oldest first. Verdict and class are the model's, not the review's."""
+        terms = when(search, "at") | {"verdict = ?": search.verdict, "lot = ?": search.lot, "job = ?": job}
+        terms["(review IS NOT NULL) = ?"] = reviewed
+        terms["? IN (SELECT json_extract(value, '$.label') FROM json_each(findings))"] = search.label
+        return self._find(terms, last)[::-1]
+
+    def files(self, epoch: int, item: int, views: int) -> tuple[Path, tuple[Path, ...]]:
+        """Where an item's frame and views lie."""
+        folder, name = self.folder / "images" / f"{epoch}-{item // 100_000}", f"{epoch}-{item}"
+        return folder / f"{name}.png", tuple(folder / f"{name}-{view}.png" for view in range(views))
+
+    def keep(self, kept: Kept, encoded: Sequence[bytes]) -> None:
+        """`encoded` is the frame, then each view."""
+        size = sum(math.ceil(len(data) / BLOCK) * BLOCK for data in encoded)
+        fields = (
+            *(kept.epoch, kept.item, to_ms(kept.at), kept.verdict.value, masked(kept.reason), kept.score),
+            *(pack_findings(kept.findings), kept.lot and storable(kept.lot), kept.job, kept.model),
+            *(kept.width, kept.height, len(kept.views), to_json(kept.optics), None, LOOSE, size),
+        )
+        query = f"INSERT OR IGNORE INTO images ({_COLUMNS}, shelf, bytes) VALUES ({', '.join('?' * len(fields))})"
+        with self.db:
+            added = self.db.execute(query, fields)
+        if added.rowcount:
+            kept.frame.parent.mkdir(parents=True, exist_ok=True)
+            for file, data in zip((kept.frame, *kept.views), encoded, strict=True):
+                with file.open("wb") as opened:
+                    opened.write(data)
+                    opened.flush()
+                    os.fdatasync(opened)
+            shelf = REJECTS if kept.verdict is Verdict.REJECT else OTHERS
+            with self.db:
+                self.db.execute("UPDATE images SET shelf = ? WHERE id = ?", (shelf, added.lastrowid))
+
+    def review(self, epoch: int, item: int, verdict: Verdict | str, boxes: Boxes | None, actor: str) -> Review:
+        """With `boxes` None, a reject takes the model's and a pass has none. A later review replaces an earlier."""
+        place = f"item {epoch}-{item}"
+        gone = InputError(f"{place}: has no kept image in {self.folder}. Choose one that 'journal --images' lists.")
+        if (kept := self.get(epoch, item)) is None:
+            raise gone
+        if verdict not in (Verdict.PASS, Verdict.REJECT):
+            raise InputError(f"{place}: a review's verdict is pass or reject. Give one of them.")
+        found = [(finding.label, finding.box) for finding in kept.findings if finding.box]
+        if boxes is None:
+            boxes = found if verdict == Verdict.REJECT else []
+        review = Review(Verdict(verdict), checked(boxes, kept.width, kept.height, place), masked(actor), _now())
+        deed = "confirmed" if verdict == kept.verdict and list(boxes) in (found, []) else "corrected"
+        drawn = "".join(f"; {label} at {','.join(f'{edge:.0f}' for edge in box)}" for label, box in review.boxes)
+        with self.db:
+            query = "UPDATE images SET review = ?, shelf = ? WHERE epoch = ? AND item = ? AND shelf != ?"
+            if not self.db.execute(query, (review.pack(), REVIEWED, epoch, item, LOOSE)).rowcount:
+                raise gone
+            self.event("review", f"{epoch}-{item} {deed}: {kept.verdict} -> {verdict}{drawn}", actor, epoch)
+        return review
+
+    def prune(self, settings: ImageSettings, now: datetime) -> bool:
+        """Brings every shelf within its limits, and says whether the disk has room for more. For the keeper alone."""
+        ordinary, disk = (REJECTS, OTHERS), shutil.disk_usage(self.folder)
+        short = min(SPARE_BYTES, disk.total // 10) - disk.free
+        with self.db:
+            if settings.keep_days:
+                cutoff = to_ms(now) - settings.keep_days * schema.DAY_MS
+                self.db.execute(
+                    "UPDATE images SET shelf = ? WHERE shelf IN (?, ?) AND at < ?", (LOOSE, *ordinary, cutoff)
+                )
+            over = max(self._bytes(*ordinary) - (settings.max_mb << 20), short - self._bytes(LOOSE))
+            others = self._bytes(OTHERS)
+            self._loosen(min(over, others - int(OTHERS_SHARE * (settings.max_mb << 20))), "id", OTHERS)
+            self._loosen(over - (others - self._bytes(OTHERS)), "id", *ordinary)
+            over = self._bytes(REVIEWED) - (settings.reviewed_mb << 20)
+            if lost := self._loosen(over, "json_extract(review, '$.at')", REVIEWED):
+                self.event("pruned", f"the {lost} oldest reviewed images went, past journal.images.reviewed_mb")
+        self._sweep()
+        return short <= 0 or shutil.disk_usage(self.folder).free >= disk.free + short
+
+    def _bytes(self, *shelves: str) -> int:
+        query = "SELECT total(bytes) FROM images WHERE shelf = ?"
+        return int(sum(self.db.execute(query, (shelf,)).fetchone()[0] for shelf in shelves))
+
+    def _loosen(self, size: int, order: str, *shelves: str) -> int:
+        """Takes the first images of these shelves, enough to free `size` bytes, and counts them."""
+        if size <= 0:
+            return 0
+        return self.db.execute(
+            "UPDATE images SET shelf = ? WHERE id IN (SELECT id FROM ("
+            f"SELECT id, sum(bytes) OVER (ORDER BY {order}, id) - bytes AS freed FROM images "
+            f"WHERE shelf IN ({', '.join('?' * len(shelves))})) WHERE freed < ?)",
+            (LOOSE, *shelves, size),
+        ).rowcount
+
+    def _sweep(self) -> None:
+        loose = self.db.execute("SELECT epoch, item, views FROM images WHERE shelf = ?", (LOOSE,)).fetchall()
+        for row in loose:
+            frame, views = self.files(*row)
+            for file in (frame, *views):
+                file.unlink(missing_ok=True)
+            with suppress(OSError):
+                frame.parent.rmdir()
+        if loose:
+            with self.db:
+                self.db.execute("DELETE FROM images WHERE shelf = ?", (LOOSE,))
+
+    def _find(self, terms: dict[str, Any], most: int | None) -> list[Kept]:
+        clause, values = where(terms | {"shelf != ?": LOOSE})
+        rows = self.db.execute(f"SELECT {_COLUMNS} FROM images{clause} ORDER BY id DESC LIMIT ?", [*values, most or -1])
+        return list(map(self._kept, rows.fetchall()))
+
+    def _kept(self, row: Any) -> Kept:
+        epoch, item, at, verdict, reason, score, findings, lot, job, model, width, height, views, optics, review = row
+        judged = (Verdict(verdict), reason, score, unpack_findings(findings))
+        frame, views = self.files(epoch, item, views)
+        review = review and Review.unpack(review)
+        return Kept(
+            epoch, item, to_date(at), *judged, lot, job, model, width, height, frame, views, json.loads(optics), review
+        )
+
+
+def _now() -> datetime:
+    return to_date(to_ms(datetime.now(UTC)))

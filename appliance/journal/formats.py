@@ -1,0 +1,126 @@
+"""Rows as JSON, as CSV and as lines for a person, and times as a person writes them."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import is_dataclass
+from datetime import UTC, datetime, timedelta
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from appliance.journal.album import Kept
+from appliance.journal.rows import Event, Gap, Record, time_of
+
+Row = Record | Gap | Event | Kept
+RECORD_COLUMNS = (
+    *("type", "time", "epoch", "item", "verdict", "reason", "classes", "score", "latency_ms", "lot", "tag", "frame"),
+    *("job", "model", "checksum", "setup", "sample", "last_item", "utc"),
+)
+EVENT_COLUMNS = ("time", "epoch", "kind", "actor", "text", "utc")
+_TYPES = {Record: "item", Gap: "gap", Event: "event", Kept: "image"}
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
+_MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?"
+# A spreadsheet set to another separator starts a cell after that one too, quoted or not.
+_FORMULA = re.compile(r"""(^|[,;\t\r\n])(?=["\s]{0,64}[=+\-@\uff1d\uff0b\uff0d\uff20])|^(?=[\s'])""")
+_CONVERTED = re.compile(
+    rf"(?!(?:0|[1-9]\d{{0,10}})$)(?:(?=.*\d)(?:[\d\s.,:/%$()+-]|(?<=\d)e(?=[\d+-])|{_MONTH}|[ap]m)+|true|false|#\S+[!?A])",
+    re.IGNORECASE,
+)
+
+
+def moment(text: str) -> datetime:
+    """A time, local unless it has a zone, or an age such as 8h. Raises ValueError."""
+    try:
+        if ago := re.fullmatch(r"(\d+)([smhd])", text):
+            return datetime.now(UTC) - timedelta(**{_UNITS[ago[2]]: int(ago[1])})
+        return datetime.fromisoformat(text).astimezone()
+    except (ValueError, OverflowError):
+        raise ValueError("write a time such as 2027-03-01T06:00, or an age such as 8h.") from None
+
+
+def plain(row: Row) -> dict[str, Any]:
+    """JSON values. A challenge's sample has a `type` of its own, so that nobody who counts items counts it."""
+    return {"type": _type(row), **_plain(row)}
+
+
+@lru_cache(maxsize=256)
+def cell(text: str) -> str:
+    """Text that a spreadsheet would run, or turn into another number or a date, gets an apostrophe in front."""
+    text = _FORMULA.sub(r"\1'", text.replace("\0", "?"))
+    return f"'{text}" if len(text) < 256 and _CONVERTED.fullmatch(text) else text
+
+
+def csv_lines(
+    rows: Iterable[Row], events: bool = False, semicolons: bool = False, samples: bool = False
+) -> Iterator[str]:
+    """To be written as UTF-8, which the first line's byte order mark tells Excel.
+
+    A challenge's samples are left out unless asked for, because a spreadsheet's rows get counted.
+    """
+    line = io.StringIO()
+    columns = EVENT_COLUMNS if events else RECORD_COLUMNS
+    writer = csv.DictWriter(line, columns, extrasaction="ignore", delimiter=";" if semicolons else ",")
+    writer.writeheader()
+    yield "\ufeff" + line.getvalue()
+    for row in rows:
+        if _type(row) == "challenge" and not samples:
+            continue
+        line.seek(0)
+        line.truncate()
+        writer.writerow(_cells(row, "," if semicolons else "."))
+        yield line.getvalue()
+
+
+def text_line(row: Row) -> str:
+    words: list[str | None]
+    if isinstance(row, Gap):
+        ids = f"ids {row.first} to {row.last}" if row.first <= row.last else "items not counted"
+        until = f"until {row.until.astimezone():%F %T}" if row.until else "still open"
+        words = [f"{row.epoch}-{'':<7} gap   ", f"{ids}, {until}: {row.reason}"]
+    elif isinstance(row, Event):
+        words = [f"{row.epoch:<4} {row.kind:<12}", row.actor, row.text]
+    else:
+        words = [f"{row.epoch}-{row.item:<7} {row.verdict:<6}"]
+        if isinstance(row, Kept):
+            words += [str(row.frame), row.review and f"(reviewed: {row.review.verdict})"]
+        else:
+            words += [row.sample and f"(challenge: {row.sample})", row.tag and f"[{row.tag}]"]
+        words.append(row.reason or ", ".join(f"{finding.label} {finding.score:.2f}" for finding in row.findings))
+    line = " ".join([f"{time_of(row).astimezone():%F %T.%f}"[:-3], *filter(None, words)]).rstrip()
+    return "".join(letter if letter.isprintable() else "?" for letter in line)
+
+
+def _type(row: Row) -> str:
+    return "challenge" if isinstance(row, Record) and row.sample else _TYPES[type(row)]
+
+
+def _plain(value: Any) -> Any:
+    if value is None or isinstance(value, str | int | dict):
+        return value
+    if isinstance(value, float):
+        return value if value - value == 0 else None  # JSON has no NaN or infinity.
+    if isinstance(value, datetime):
+        return value.isoformat("T", "milliseconds")
+    if isinstance(value, Path):
+        return str(value)
+    if is_dataclass(value):
+        return {name: _plain(getattr(value, name)) for name in value.__dataclass_fields__}
+    return [_plain(each) for each in value]
+
+
+def _cells(row: Row, point: str) -> dict[str, Any]:
+    fields = {name: getattr(row, name) for name in row.__dataclass_fields__}
+    if isinstance(row, Gap):
+        fields |= {"item": row.first, "last_item": row.last}
+    elif isinstance(row, Record):
+        fields["classes"] = " | ".join(dict.fromkeys(finding.label for finding in row.findings))
+        fields["frame"] = None if row.frame is None else str(row.frame)  # A file's time has more digits than Excel.
+    for name, value in fields.items():
+        if isinstance(value, str):
+            fields[name] = cell(value)
+        elif isinstance(value, float):
+            fields[name] = str(round(value, 4)).replace(".", point)
+    at = time_of(row)
+    return fields | {"type": _type(row), "time": f"{at.astimezone():%F %T}", "utc": _plain(at)}

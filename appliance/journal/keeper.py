@@ -1,0 +1,117 @@
+"""Saves the images that a `Picker` chose, and prunes old ones, beside a line or a baggage station.
+
+- It cannot be made for a kiosk. That is decided by the station's kind, which no setting changes.
+- A frame is saved without loss, so it can be judged again to the same score. A cage's views are cut from it by the
+  code that cut them for the detector, and are the same to the bit.
+- A disk that fails costs images and gives a warning. It never ends the process.
+"""
+
+import logging
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime, timedelta
+
+import cv2
+import numpy as np
+
+from appliance.cage.quality import Unusable
+from appliance.cage.settings import CageViews, WholeViews
+from appliance.cage.surface import Surface
+from appliance.decide.live import Live, Notice, Report, Seen
+from appliance.journal.album import Album, Kept
+from appliance.journal.settings import JournalSettings
+
+log = logging.getLogger(__name__)
+
+KINDS = ("line", "baggage")
+PRUNE_EVERY_S = 10.0
+
+
+class Keeper:
+    """`subjects` gives each job's."""
+
+    def __init__(
+        self, settings: JournalSettings, kind: str, views: CageViews | WholeViews, subjects: Mapping[int, str]
+    ):
+        if kind not in KINDS:
+            raise ValueError(f"a {kind} keeps no image")
+        self._settings, self._views, self._subjects = settings.images, views, subjects
+        self._album = Album(settings.path, create=True)
+        self._trouble = ""
+        self._turn, self._closing = threading.Lock(), threading.Event()
+        self._prune()
+        self._thread = threading.Thread(target=self._tend, name="images", daemon=True)
+        self._thread.start()
+
+    def take(self, news: Live | Seen) -> None:
+        if not isinstance(news, Seen) or news.pixels is None or news.sample or not self._settings.enabled:
+            return
+        if self._trouble:
+            self._prune()
+        if not self._trouble:
+            pictures = [news.pixels, *self._cut(news.pixels)]
+            encoded = [cv2.imencode(".png", picture)[1].tobytes() for picture in pictures]
+            with self._using_the_disk():
+                self._album.keep(self._describe(news, news.pixels, len(pictures) - 1), encoded)
+                self._make_room()
+
+    def report(self) -> Report:
+        return Report(notices=(Notice("images", self._trouble),) if self._trouble else ())
+
+    def close(self) -> None:
+        self._closing.set()
+        self._thread.join()
+        self._album.db.close()
+
+    def _cut(self, pixels: np.ndarray) -> list[np.ndarray]:
+        if isinstance(self._views, CageViews):
+            with suppress(Unusable):
+                return list(Surface.of(pixels, self._views).views)
+        return []
+
+    def _describe(self, seen: Seen, pixels: np.ndarray, views: int) -> Kept:
+        item, judgement = int(seen.result.item), seen.result.judgement
+        at = datetime.now(UTC) - timedelta(seconds=time.monotonic() - seen.at)
+        score = None if judgement.score is None else float(judgement.score)
+        subject = self._subjects.get(seen.job, "part")
+        optics = {"views": self._views.model_dump(mode="json"), "subject": subject, "simulated": seen.simulated}
+        judged = (
+            judgement.verdict,
+            judgement.reason,
+            score,
+            judgement.findings,
+            seen.lot or None,
+            seen.job,
+            seen.model,
+        )
+        height, width = pixels.shape[:2]
+        return Kept(seen.epoch, item, at, *judged, width, height, *self._album.files(seen.epoch, item, views), optics)
+
+    def _tend(self) -> None:
+        while not self._closing.wait(PRUNE_EVERY_S):
+            self._prune()
+
+    def _prune(self) -> None:
+        with self._using_the_disk():
+            self._make_room()
+
+    def _make_room(self) -> None:
+        room = self._album.prune(self._settings, datetime.now(UTC))
+        self._note("" if room else "the disk is nearly full")
+
+    @contextmanager
+    def _using_the_disk(self) -> Iterator[None]:
+        with self._turn:
+            try:
+                yield
+            except (sqlite3.Error, OSError) as error:
+                self._note(str(error))
+
+    def _note(self, cause: str) -> None:
+        trouble = cause and f"no images are kept in {self._album.folder}: {cause}. Check the disk, and free some space."
+        if trouble and trouble != self._trouble:
+            log.warning("%s", trouble)
+        self._trouble = trouble

@@ -1,0 +1,69 @@
+"""What a broker has yet to get. The journal is the only queue, and a cursor in the annex is the only state.
+
+- Messages come in the order of writing, and the cursor moves only past those that the broker acknowledged. So an outage
+  or a kill can repeat a message, and never loses one or lets a later one arrive first.
+- Records that were pruned before they could be sent are reported as gaps.
+- The first run starts at the present boot. It does not pour years of history into the broker.
+"""
+
+import json
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from appliance.journal.annex import Annex
+from appliance.journal.formats import plain
+from appliance.journal.reader import Reader
+from appliance.journal.schema import PRUNED
+
+BATCH = 200
+
+
+@dataclass(frozen=True, slots=True)
+class Cursor:
+    """The last record's epoch, and the numbers of the last record, the last gap and the last loss to pruning."""
+
+    epoch: int
+    record: int
+    gap: int
+    pruned: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    topic: str
+    body: dict[str, Any]
+    after: Cursor
+
+
+class Outbox:
+    def __init__(self, reader: Reader, annex: Annex):
+        self._reader, self._annex = reader, annex
+        row = annex.db.execute("SELECT position FROM cursors WHERE name = 'mqtt'").fetchone()
+        boot = Cursor(*reader.before_this_boot())
+        cursor = Cursor(**json.loads(row[0])) if row else boot
+        restored = cursor.epoch != boot.epoch and cursor.record > boot.record  # from a backup, so numbers recur
+        self.move(boot if restored else cursor)
+
+    def waiting(self) -> list[Message]:
+        """The next few."""
+        reader, cursor, messages = self._reader, self._cursor, []
+        records = reader.records_after(cursor.record, BATCH)
+        if (pruned := reader.pruned()) > max(cursor.record, cursor.pruned):
+            lost = [gap for gap in reader.gaps() if gap.reason == PRUNED and gap.epoch >= cursor.epoch]
+            messages = [Message("gap", {"seq": None, **plain(gap)}, cursor) for gap in lost]
+            cursor = replace(cursor, pruned=pruned)
+            messages[-1:] = [replace(message, after=cursor) for message in messages[-1:]]
+        for number, gap in reader.gaps_after(cursor.gap, BATCH):
+            cursor = replace(cursor, gap=number)
+            messages.append(Message("gap", {"seq": number, **plain(gap)}, cursor))
+        for number, record in records:
+            cursor = replace(cursor, epoch=record.epoch, record=number)
+            messages.append(
+                Message("challenge" if record.sample else "result", {"seq": number, **plain(record)}, cursor)
+            )
+        return messages
+
+    def move(self, cursor: Cursor) -> None:
+        self._cursor = cursor
+        with self._annex.db as db:
+            db.execute("INSERT OR REPLACE INTO cursors VALUES ('mqtt', ?)", (json.dumps(asdict(cursor)),))

@@ -1,0 +1,44 @@
+import time
+
+import pytest
+
+from appliance.journal.reader import Reader, Search
+from appliance.journal.settings import JournalSettings
+from appliance.journal.writer import Journal
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "journal #1?.db"
+
+
+@pytest.fixture
+def start(path):
+    """start(**settings) boots a line's journal."""
+    return lambda kind="line", station="{}", **settings: Journal(
+        JournalSettings(path=path, reserve_mb=1, **settings), "test", kind, station
+    )
+
+
+@pytest.fixture
+def wait():
+    def until(condition):
+        deadline = time.monotonic() + 60
+        while not condition():
+            assert time.monotonic() < deadline
+            time.sleep(0.005)
+
+    return until
+
+
+@pytest.fixture
+def covered(path):
+    """covered(epoch) lists the ids that have a record or a gap, once for each."""
+
+    def ids(epoch):
+        with Reader(path) as reader:
+            found = [record.item for record in reader.records(Search(epoch=epoch))]
+            found += [n for gap in reader.gaps(Search(epoch=epoch)) for n in range(gap.first, gap.last + 1)]
+        return sorted(found)
+
+    return ids
