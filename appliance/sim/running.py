@@ -76,7 +76,7 @@ class Running:
         if "station" not in fields:
             wanted = (fields.get(name) for name in ("output", "rate", "model"))
             fields["station"] = write_station(kind, folder / "given" / "station.yaml", sections, *wanted)
-        self._trial = Trial(kind, **{"items": MANY} | fields)
+        self._trial = Trial(kind, fields.pop("items", MANY), **fields)
         self.rig = Rig(self._trial, folder)
         self.file: Path = fields["station"] if self._trial.attach else self.rig.file
         self.journal = self.rig.journal

@@ -5,13 +5,13 @@ from typing import Any
 from appliance.config.sections import Sections
 from appliance.detect.bundle import load_bundle
 from appliance.errors import InputError
+from appliance.station.choices import place_for
 
 
 def job_with(config: Sections, model: str, job: int) -> Any:
-    """The job's settings with this bundle. A taught one replaces the job's `taught`, if it has one."""
+    """The job's settings with this bundle."""
     own = config.numbered(job)
-    beside = getattr(own, "taught", None) and load_bundle(model).manifest.taught is not None
-    return own.model_copy(update={"taught" if beside else "model": model})
+    return own.model_copy(update={place_for(own, load_bundle(model).manifest.arch): model})
 
 
 def open_candidate(config: Any, model: str, job: int) -> Any:
@@ -19,7 +19,7 @@ def open_candidate(config: Any, model: str, job: int) -> Any:
     if config.kind == "kiosk":
         from appliance.station.kiosk.screen import BodyJudge
 
-        return BodyJudge(config, job_with(config, model, job).model, 1)
+        return BodyJudge(config, model, 1)
     from appliance.station.judge import Judge
 
     return Judge(job_with(config, model, job), config.views, 1)

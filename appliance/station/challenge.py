@@ -156,7 +156,7 @@ class Challenge:
         if not self._maintenance:
             return Answer(False, f"{SWITCH_OFF}.")
         timing = self._config.timing  # type: ignore[attr-defined]
-        self._asked = asked = Future()
+        self._asked = asked = Future[Judgement]()
         try:
             judgement = asked.result(timing.scan_s + timing.verdict_s + SCAN_SPARE_S)
         except TimeoutError:

@@ -38,7 +38,7 @@ def fates(
 ) -> list[Fate]:
     """`period_s` is the least time between parts, by which the records of a device without ids are matched.
 
-    A challenge's samples have negative numbers. Neither they nor product are accounted for by the other's kind of record.
+    A challenge's samples have negative numbers. A record accounts for one only if it is marked as a sample.
     """
     entries = sorted(entries, key=lambda entry: entry.at)
     times = [entry.at for entry in entries]

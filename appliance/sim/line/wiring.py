@@ -7,6 +7,7 @@ from typing import Any
 
 from appliance.decide.belt import BeltSettings
 from appliance.detect.bundle import Bundle
+from appliance.detect.taught import taught_in
 from appliance.errors import InputError
 from appliance.sim.line import coils
 from appliance.sim.line.bench import BenchDevice
@@ -93,7 +94,7 @@ def suit_bundle(settings: dict[str, Any], bundle: Bundle) -> None:
     settings["subject"] = bundle.origin.subject
     if bundle.origin.sensor != "cage":
         judge_whole_frames(settings, bundle)
-    elif (taught := bundle.manifest.taught) is not None and taught.outline is not None:
+    elif (taught := taught_in(bundle)) is not None and taught.outline is not None:
         del settings["outline"], settings["rules"]
 
 
