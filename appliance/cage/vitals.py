@@ -4,12 +4,12 @@ The keys are a measure's name, then where it was taken. Brightness is a grey lev
 that the lamp does not change it. A position is a share of the view, from its middle.
 """
 
-import cv2
 import numpy as np
 
 from appliance.cage.surface import Surface
 
-_LINES, _THUMBNAIL = 24, 64
+_LINE_PIXELS, _THUMBNAIL = 24_000, 48
+"""Pixels of whole rows that are searched for edges, as many of whole columns, and the side of the thumbnail."""
 _FINE, _BROAD = 2, 8
 
 
@@ -31,8 +31,12 @@ def of_cage(surface: Surface) -> dict[str, float]:
 
 def of_whole(pixels: np.ndarray) -> dict[str, float]:
     """From a few rows and columns, so that the time hardly grows with the frame. The part is what stands out."""
-    rows, columns = (_grey(lines) for lines in (_every(pixels, _LINES), _every(pixels.swapaxes(0, 1), _LINES)))
-    small = _grey(_every(_every(pixels, _THUMBNAIL).swapaxes(0, 1), _THUMBNAIL))
+    colours = _every(_every(np.atleast_3d(pixels), _THUMBNAIL).swapaxes(0, 1), _THUMBNAIL).astype(np.float32)
+    small, brightest = colours.mean(2), np.atleast_3d(pixels)[..., colours.sum((0, 1)).argmax()]
+    rows, columns = (
+        _every(lines, _LINE_PIXELS // lines.shape[1] + 1).astype(np.int16, order="C")
+        for lines in (brightest, brightest.T)
+    )
     unlike = np.square(small - np.median(small)) + 1e-6
     across, down = (
         float(np.average((np.arange(len(weights)) + 0.5) / len(weights) - 0.5, weights=weights))
@@ -56,11 +60,6 @@ def _sharpness(edges: np.ndarray) -> np.ndarray:
 def _every(lines: np.ndarray, count: int) -> np.ndarray:
     step = max(len(lines) // count, 1)
     return lines[step // 2 :: step]
-
-
-def _grey(lines: np.ndarray) -> np.ndarray:
-    grey = lines if lines.ndim == 2 else cv2.cvtColor(np.ascontiguousarray(lines), cv2.COLOR_BGR2GRAY)
-    return grey.astype(np.float32, order="C")
 
 
 def _steepest(lines: np.ndarray, reach: int) -> float:

@@ -1,6 +1,8 @@
 """One job's measures, followed against their values at commissioning. Numbers in, a level out; no I/O and no clock.
 
 - A baseline is learnt once, from passed items, and never follows the station. One that did would follow it down.
+- A healthy lamp wanders, so the first limits are wide. They tighten round the usual range as that is seen, and
+  never loosen, so a lamp that dims meanwhile is caught no later than it would have been.
 - No limit is tighter than the items' own spread at commissioning allows, so a varied product raises no false alarm.
 - Only brightness and focus can fault: without them a defect does not reach the picture. A part out of place faults by
   itself once it is cut off, and scores also move with the product, so those two only warn.
@@ -16,10 +18,10 @@ from statistics import fmean, quantiles
 
 from appliance.decide.drift_settings import DriftSettings, Limit
 
-LEARN, WINDOW = 64, 48
-"""Items to a baseline, and to the mean that is held against it."""
-WARN_SPREADS, FAULT_SPREADS = 1.25, 3.0
-"""The least limits, in standard deviations of one item. The first is six of the window's mean, on a steady line."""
+LEARN, WINDOW, SETTLE = 64, 48, 1000
+"""Items to a baseline, to the mean that is held against it, and to that mean's usual range."""
+WARN_SPREADS, SWING_SPREADS, SETTLED_SPREADS, FAULT_SPREADS = 1.25, 2.0, 0.75, 3.0
+"""The least limits, in standard deviations of one item. On a steady line each is six or more of the mean's own."""
 SUDDEN = (1, 8)
 """Shorter windows, which fault once they are past the limit by three of their own standard deviations."""
 RELEASE = 0.85
@@ -38,32 +40,65 @@ class Level(IntEnum):
     FAULT = 2
 
 
+@dataclass(frozen=True, slots=True)
+class _Bounds:
+    """Distances on a series' own scale: from its centre, from the far end of its usual range, and from the near end."""
+
+    warn: float = math.inf
+    swing: float = math.inf
+    settled: float = math.inf
+    fault: float = math.inf
+
+
 @dataclass(slots=True)
 class Series:
-    """One measure. A ratio is held as its logarithm. `taught` is emptied once it has given `centre` and `spread`."""
+    """One measure. A ratio is held as its logarithm. `taught` is emptied once it has given `centre` and `spread`.
+
+    `low` and `high` are the usual range of `shift`, from the `seen` steady items that followed.
+    """
 
     taught: list[float] = field(default_factory=list)
     centre: float | None = None
     spread: float = 0.0
+    seen: int = 0
+    low: float = 0.0
+    high: float = 0.0
     recent: list[float] = field(default_factory=list)
     shift: float = 0.0
     level: Level = Level.STEADY
 
-    def add(self, value: float, teaches: bool, warn: float, fault: float) -> None:
+    def add(self, value: float, teaches: bool, bounds: _Bounds) -> None:
         self.recent = [*self.recent[1 - WINDOW :], value]
         if self.centre is None:
             self._learn([value] if teaches else [])
             return
-        warn, fault = max(warn, WARN_SPREADS * self.spread), max(fault, FAULT_SPREADS * self.spread)
         self.shift = _middle(self.recent) - self.centre
-        held = [RELEASE if self.level >= level else 1 for level in Level]
-        faulty = abs(self.shift) > fault * held[Level.FAULT]
+        if self._faults(self.centre, max(bounds.fault, FAULT_SPREADS * self.spread)):
+            self.level = Level.FAULT
+        else:
+            self.level = Level.WARNING if self._warns(bounds) else Level.STEADY
+        if self.level is Level.STEADY and self.seen < SETTLE:
+            self.seen, self.low, self.high = self.seen + 1, min(self.low, self.shift), max(self.high, self.shift)
+
+    def _faults(self, centre: float, limit: float) -> bool:
+        if abs(self.shift) > limit * (RELEASE if self.level is Level.FAULT else 1):
+            return True
         for count in SUDDEN:
-            shift = _middle(self.recent[-count:]) - self.centre
-            if not faulty and abs(shift) > fault + 3 * self.spread / math.sqrt(count):
-                self.shift, faulty = shift, True
-        warned = abs(self.shift) > warn * held[Level.WARNING]
-        self.level = Level.FAULT if faulty else Level.WARNING if warned else Level.STEADY
+            shift = _middle(self.recent[-count:]) - centre
+            if abs(shift) > limit + 3 * self.spread / math.sqrt(count):
+                self.shift = shift
+                return True
+        return False
+
+    def _warns(self, bounds: _Bounds) -> bool:
+        swing = max(bounds.swing, SWING_SPREADS * self.spread)
+        beyond = max(bounds.settled, SETTLED_SPREADS * self.spread) if self.seen >= SETTLE else math.inf
+        reach = max(bounds.warn, WARN_SPREADS * self.spread)
+        least, most = (
+            max(-reach, self.high - swing, self.low - beyond),
+            min(reach, self.low + swing, self.high + beyond),
+        )
+        return not least <= self.shift / (RELEASE if self.level else 1) <= most
 
     def _learn(self, values: list[float]) -> None:
         self.taught += values
@@ -85,12 +120,12 @@ class Monitor:
         for name, value in measures.items():
             limit = getattr(settings, _topic(name))
             if isinstance(limit, Limit):
-                fault = -math.log(limit.fault) if limit.fault and may_fault else math.inf
-                value, limits = math.log(max(value, 1e-3)), (-math.log(limit.warn), fault)
+                value, fault = math.log(max(value, 1e-3)), limit.fault if may_fault else None
+                bounds = _Bounds(math.inf, *map(_distance, (limit.warn, limit.settled, fault)))
             else:
-                limits = (limit, math.inf)
+                bounds = _Bounds(limit)
             if math.isfinite(value):
-                self.series.setdefault(name, Series()).add(value, passed, *limits)
+                self.series.setdefault(name, Series()).add(value, passed, bounds)
 
     def use(self, checksum: str) -> None:
         """Another bundle's scores say nothing of this one's. The lamp and the lens are what they were."""
@@ -131,6 +166,10 @@ class Monitor:
         """For each measure that has a baseline, the series that has strayed most."""
         known = ((each.level, abs(each.shift), name) for name, each in self.series.items() if each.centre is not None)
         return {_topic(name): name for *_, name in sorted(known)}
+
+
+def _distance(share: float | None) -> float:
+    return math.inf if share is None else -math.log(share)
 
 
 def _topic(name: str) -> str:

@@ -8,9 +8,13 @@ from appliance.settings import Settings
 
 
 class Limit(Settings):
-    """Shares of the value at commissioning. A rise counts as much as the fall that would undo it."""
+    """Shares of the best level seen at commissioning, of the worst once that has settled, and of the baseline.
+
+    A rise counts as much as the fall that would undo it.
+    """
 
     warn: float = Field(gt=0, lt=1)
+    settled: float | None = Field(gt=0, lt=1)
     fault: float | None = Field(gt=0, lt=1)
 
     @model_validator(mode="after")
@@ -20,10 +24,22 @@ class Limit(Settings):
         return self
 
 
+class BrightnessLimit(Limit):
+    warn: float = Field(default=0.7, gt=0, lt=1)
+    settled: float | None = Field(default=0.91, gt=0, lt=1)
+    fault: float | None = Field(default=0.65, gt=0, lt=1)
+
+
+class FocusLimit(Limit):
+    warn: float = Field(default=0.96, gt=0, lt=1)
+    settled: float | None = Field(default=0.975, gt=0, lt=1)
+    fault: float | None = Field(default=0.85, gt=0, lt=1)
+
+
 class DriftSettings(Settings):
     enabled: bool = True
-    brightness: Limit = Limit(warn=0.77, fault=0.6)
-    focus: Limit = Limit(warn=0.93, fault=0.8)
+    brightness: BrightnessLimit = BrightnessLimit()
+    focus: FocusLimit = FocusLimit()
     position: float = Field(default=0.03, gt=0, le=1)
     score: float = Field(default=0.1, gt=0, le=1)
 
