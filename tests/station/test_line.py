@@ -1,26 +1,19 @@
 """The station's real loop, threads and journal, with a stand-in camera, output and detector."""
 
-import queue
 import sqlite3
-import threading
 import time
 from datetime import datetime, timedelta
-from types import SimpleNamespace
 
-import numpy as np
 import pytest
 import yaml
 
 from appliance.config.line import TEMPLATE
 from appliance.config.station import load_station
-from appliance.decide import events
 from appliance.decide.line import STALLED
 from appliance.errors import InputError
-from appliance.journal.reader import Reader
 from appliance.journal.store import Store
-from appliance.records import Frame, Judgement, Verdict
-from appliance.station import line
-from appliance.station.service import Service
+from appliance.records import Verdict
+from appliance.station import line, line_loop
 
 
 def station_file(folder, **sections):
@@ -31,88 +24,20 @@ def station_file(folder, **sections):
     return load_station(folder / "line.yaml")
 
 
-def wait_for(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
-
-
-class Wire:
-    """Both a source and an output."""
-
-    has_identity = True
-    report = status = None
-
-    def __init__(self, greeting):
-        self.greeting, self.verdicts = greeting, queue.Queue()
-
-    def serve(self, report):
-        report(self.greeting)
-        self.report = report
-
-    def act(self, tag, verdict):
-        self.verdicts.put(verdict)
-
-    def show(self, status):
-        self.status = status
-
-    def expose(self, exposure_us, gain_db):
-        pass
-
-
-class Station:
-    bundle = SimpleNamespace(name="stand-in", checksum="0", origin=SimpleNamespace(simulated=False))
-    job = SimpleNamespace(exposure_us=None)
-
-    def __init__(self, folder):
-        self.config = station_file(folder, journal={"reserve_mb": 1})
-        self.service, self.items = Service(self.config), 0
-        self.camera, self.output = Wire(events.CameraState()), Wire(events.Panel())
-        self.unstuck = threading.Event()
-        self.unstuck.set()
-        self.thread = self.service.spawn(
-            "loop", line.Loop(self.config, self.service, {0: self}, self.camera, self.output).run
-        )
-        wait_for(lambda: self.camera.report and self.output.report and self.ready)
-
-    def __call__(self, pixels, simulated):
-        self.unstuck.wait()
-        return Judgement(Verdict.PASS)
-
-    @property
-    def ready(self):
-        return self.output.status is not None and self.output.status.ready
-
-    def part(self):
-        time.sleep(0.1)
-        self.items, now = self.items + 1, time.monotonic()
-        self.output.report(events.Trigger(self.items, now, now))
-        self.camera.report(Frame(self.items, now, now, np.array([[self.items]])))
-        return self.output.verdicts.get(timeout=60)
-
-    def stop(self):
-        self.service.stopping.set()
-        self.thread.join()
-        self.service.journal.close()
-        with Reader(self.config.journal.path) as reader:
-            return sorted(reader.records(), key=lambda record: record.item)
-
-
 @pytest.fixture
-def station(tmp_path):
-    station = Station(tmp_path)
-    yield station
-    station.service.stopping.set()
+def station(stand_in_line):
+    return stand_in_line.start()
 
 
-def test_a_stalled_detector_faults_its_item_starves_the_watchdog_and_is_recovered_from(station, monkeypatch):
-    monkeypatch.setattr(line, "HUNG_DETECTOR_S", 1)
+def test_a_stalled_detector_faults_its_item_starves_the_watchdog_and_is_recovered_from(stand_in_line, monkeypatch):
+    stand_in_line.edit(belt={"gate_mm": 750, "lane_mm": 850})
+    station = stand_in_line.start()
+    monkeypatch.setattr(line_loop, "HUNG_JUDGE_S", 1)
     fed = []
     monkeypatch.setattr(station.service, "alive", lambda: fed.append(1))
     station.unstuck.clear()
     assert station.part() is Verdict.FAULT
-    wait_for(lambda: station.output.status.trouble == STALLED)
+    station.wait(lambda: station.output.status.trouble == STALLED)
     fed.clear()
     time.sleep(0.1)
     assert not fed
@@ -129,9 +54,9 @@ def test_nothing_passes_while_the_disk_is_full_and_no_item_goes_unrecorded(stati
         patch.setattr(Store, "write", full)
         patch.setattr(Store, "hold_space", full)
         station.part()
-        wait_for(lambda: not station.ready)
+        station.wait(lambda: not station.ready)
         assert station.part() is Verdict.FAULT
-    wait_for(lambda: station.ready)
+    station.wait(lambda: station.ready)
     assert station.part() is Verdict.PASS
     records = station.stop()
     assert [record.item for record in records] == [1, 2, 3] and "disk is full" in records[1].reason
