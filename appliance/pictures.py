@@ -79,3 +79,9 @@ def draw_boxes(pixels: np.ndarray, detections: Iterable[Detection]) -> np.ndarra
         corner = max(0, min(x0, canvas.shape[1] - width)), max(height, y0 - 4 * line)
         cv2.putText(canvas, text, corner, cv2.FONT_HERSHEY_SIMPLEX, 0.4 * zoom, colour, line, cv2.LINE_AA)
     return canvas
+
+
+def draw_heat(pixels: np.ndarray, heat: np.ndarray) -> np.ndarray:
+    """A colour copy, tinted by a map of scores from 0 to 1 that spans it."""
+    levels = cv2.resize(cv2.convertScaleAbs(heat, alpha=255), pixels.shape[1::-1])
+    return cv2.addWeighted(draw_boxes(pixels, []), 0.5, cv2.applyColorMap(levels, cv2.COLORMAP_TURBO), 0.5, 0)

@@ -32,6 +32,7 @@ COMMANDS = {
     "detect": "Run a bundle on images.",
     "train": "Train a detector and export it as an INT8 bundle.",
     "teach": "Learn what good looks like from good parts alone.",
+    "wrap": "Make a bundle of a detector that Ultralytics exported.",
     "eval": "Score a bundle on a labelled folder.",
     "journal": "Show what a station recorded.",
     "bench": "Time this box on the reference jobs.",

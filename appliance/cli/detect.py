@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     type=click.FloatRange(0, 1),
     help="List detections from this score up. Verdicts keep to the bundle's thresholds.",
 )
-@click.option("--save", type=click.Path(file_okay=False, path_type=Path), help="Folder for pictures with boxes.")
+@click.option("--save", type=click.Path(file_okay=False, path_type=Path), help="Folder for boxes and heat maps.")
 @threads_option
 @json_option
 def command(
@@ -32,7 +32,7 @@ def command(
     """Run a bundle on images. Exits 0 whatever the verdicts, and 2 once the rest are done if a file was unreadable."""
     from appliance.detect.bundle import load_bundle
     from appliance.detect.detector import Detector
-    from appliance.pictures import draw_boxes, image_files, read_image, write_image
+    from appliance.pictures import draw_boxes, draw_heat, image_files, read_image, write_image
 
     files = image_files(paths)
     detector = Detector(load_bundle(model), threads)
@@ -49,7 +49,10 @@ def command(
         ms = 1000 * (time.perf_counter() - start)
         click.echo(_as_json(file, seen, ms) if as_json else _as_text(file, seen))
         if save:
-            write_image(save / f"{file.resolve().relative_to(root)}.boxes.png", draw_boxes(pixels, seen.detections))
+            stem = save / file.resolve().relative_to(root)
+            write_image(Path(f"{stem}.boxes.png"), draw_boxes(pixels, seen.detections))
+            if seen.heat is not None:
+                write_image(Path(f"{stem}.heat.png"), draw_heat(pixels, seen.heat))
     if unreadable:
         raise InputError("\n".join(unreadable))
 

@@ -1,6 +1,7 @@
 """`linesift eval`."""
 
 import json
+import os
 from dataclasses import asdict
 from pathlib import Path
 
@@ -12,19 +13,28 @@ from appliance.cli.options import json_option, model_option, threads_option
 @click.command()
 @click.argument("data", type=click.Path(path_type=Path))
 @model_option
+@click.option(
+    "--report",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="The HTML report.  [default: eval-BUNDLE.html, or none with --json]",
+)
 @threads_option
 @json_option
-def command(data: Path, model: str, threads: int, as_json: bool) -> None:
+def command(data: Path, model: str, report: Path | None, threads: int, as_json: bool) -> None:
     """Score a bundle on DATA, a VOC, YOLO or COCO folder: on its validation split if it has one."""
-    from tqdm import tqdm
-
     from appliance.datasets.folder import read_held_out
+    from appliance.datasets.page import report_page
     from appliance.datasets.report import describe
-    from appliance.datasets.scoring import look, score
+    from appliance.datasets.scoring import look_at_sound, score
     from appliance.detect.bundle import load_bundle
     from appliance.detect.detector import Detector
 
     bundle = load_bundle(model)
-    samples = read_held_out(data)
-    scores = score(samples, look(Detector(bundle, threads), tqdm(samples, "scoring", delay=2)), bundle.manifest)
+    samples, sightings = look_at_sound(Detector(bundle, threads), read_held_out(data, flawed=True))
+    scores = score(samples, sightings, bundle.manifest)
     click.echo(json.dumps(asdict(scores)) if as_json else describe(scores))
+    if report or (not as_json and os.access(".", os.W_OK)):
+        report = report or Path(f"eval-{bundle.name}.html")
+        report.parent.mkdir(parents=True, exist_ok=True)
+        report.write_text(report_page(bundle, samples, sightings, scores), "utf-8", "replace")
+        click.echo(f"\nThe report is {report}", err=True)

@@ -1,11 +1,41 @@
 """Options that several commands share."""
 
 import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
+
+if TYPE_CHECKING:
+    from appliance.detect.bundle import Origin
 
 CORES = len(os.sched_getaffinity(0))
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON Lines and nothing else.")
 model_option = click.option("--model", required=True, help="A shipped bundle's name, or a bundle's folder.")
 threads_option = click.option("--threads", type=click.IntRange(1, 256), default=min(CORES, 8), help="Cores to use.")
+harmless_option = click.option(
+    "--harmless", multiple=True, metavar="LABEL", help="A class that is reported but does not reject."
+)
+_ORIGIN: dict[str, dict[str, Any]] = {
+    "sensor": {"type": click.Choice(["cage", "mmwave", "camera", "xray"]), "help": "What took the images."},
+    "subject": {"help": "What the images show. A station must name the same."},
+    "mm_per_px": {"type": click.FloatRange(0, min_open=True), "help": "The images' scale."},
+    "terms": {"help": "Credit and terms of the data, for the card."},
+}
+
+
+def origin_options(command: Callable) -> Callable:
+    for key, details in reversed(_ORIGIN.items()):
+        command = click.option(f"--{key.replace('_', '-')}", **details)(command)
+    return command
+
+
+def take_origin(options: dict[str, Any], data: Path | None) -> "Origin":
+    """Takes `origin_options` out of `options`. They override the folder's own origin.yaml."""
+    from appliance.datasets.folder import read_origin
+    from appliance.detect.bundle import Origin
+
+    stated = {key: value for key in _ORIGIN if (value := options.pop(key)) is not None}
+    return (read_origin(data) if data else Origin()).model_copy(update=stated)

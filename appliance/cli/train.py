@@ -8,10 +8,9 @@ from typing import Any
 
 import click
 
-from appliance.cli.options import threads_option
+from appliance.cli.options import harmless_option, origin_options, take_origin, threads_option
 from appliance.errors import InputError
 
-_ORIGIN_KEYS = ("sensor", "subject", "mm_per_px", "terms")
 _NETS = ("tiny", "small", "medium", "mobilenet", "resnet18", "resnet50", "vgg16")
 _TWO_STAGE = ("frcnn", "hyper", "mcrpn")
 _ARCHS = ("yolo", "heatmap", *_TWO_STAGE)
@@ -51,13 +50,10 @@ _POSITIVE = click.FloatRange(0, min_open=True)
 @click.option("--anchors", type=click.Choice(["fitted", "paper"]), default="fitted", help="A two-stage net's anchors.")
 @click.option("--branches", type=click.Choice(_BRANCHES), default="4,8,16", help="The strides that mcrpn proposes at.")
 @click.option("--modules/--no-modules", default=True, help="Whether mcrpn has its dilated convolution modules.")
-@click.option("--harmless", multiple=True, metavar="LABEL", help="A class that is reported but does not reject.")
+@harmless_option
 @click.option("--false-rejects", type=click.FloatRange(0, 1), help="Most share of good images that may be rejected.")
 @click.option("--from", "start", type=click.Path(path_type=Path), help="Start from this bundle's weights.")
-@click.option("--sensor", type=click.Choice(["cage", "mmwave", "camera", "xray"]), help="What took the images.")
-@click.option("--subject", help="What the images show. A station must name the same.")
-@click.option("--mm-per-px", type=_POSITIVE, help="The images' scale.")
-@click.option("--terms", help="Credit and terms of the data, for the card.")
+@origin_options
 @click.option("--seed", type=click.IntRange(0), default=0)
 @threads_option
 @click.pass_context
@@ -74,15 +70,14 @@ def command(context: click.Context, /, **options: Any) -> None:
             raise click.UsageError(f"--{name} is only for --arch {', '.join(archs)}. Leave it out.")
     if not all(map(find_spec, ("torch", "torchvision", "timm"))):
         raise InputError("training needs torch and timm. In the project's folder, run: pip install '.[train]'")
-    from appliance.datasets.folder import read_origin
     from appliance.datasets.report import describe
     from appliance.training.build import build_bundle
     from appliance.training.plan import Plan
 
-    stated = {key: value for key in _ORIGIN_KEYS if (value := options.pop(key)) is not None}
+    origin = take_origin(options, options["data"])
     options["branches"] = tuple(map(int, options["branches"].split(",")))
     plan = Plan(**options | {key: options[key] or "" for key in ("net", "mirrors")})
-    scores = build_bundle(plan, read_origin(plan.data).model_copy(update=stated), _recipe(context), started)
+    scores = build_bundle(plan, origin, _recipe(context), started)
     click.echo(f"{describe(scores)}\n\nThe bundle is in {plan.out}")
 
 

@@ -9,10 +9,12 @@ import logging
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
 
 import yaml
 
+from appliance.datasets.audit import Checked, audit
 from appliance.datasets.coco import read_coco
 from appliance.datasets.sample import Sample, read_text
 from appliance.datasets.voc import read_voc
@@ -29,45 +31,51 @@ log = logging.getLogger(__name__)
 
 
 def read_folder(root: Path) -> list[Sample]:
-    """Every labelled image below `root`."""
+    """Every labelled image below `root`. The first bad label is an error."""
+    samples, _ = _read(root)
+    if flaw := next((sample.flaw for sample in samples if sample.flaw), None):
+        raise InputError(flaw)
+    return samples
+
+
+def _read(root: Path) -> tuple[list[Sample], list[str]]:
+    """The samples, flawed ones too, and the classes that the folder declares."""
     if not root.is_dir():
         raise InputError(f"{root}: is not a folder. Give the folder that holds the images and their labels.")
     files = files_under(root)
     images = [file for file in files if file.suffix.lower() in SUFFIXES]
     if not images:
         raise InputError(f"{root}: holds no image. Give the folder that holds the images and their labels.")
-    samples = _from_sidecars(root, images, files) or _from_coco(root, images, files)
+    samples, named = _from_sidecars(root, images, files) or _from_coco(root, images, files)
     if not samples:
         raise InputError(f"{root}: holds no labels for its images. Export them as Pascal VOC, YOLO or COCO.")
-    return [Sample(sample.path, tuple(dict.fromkeys(sample.labels)), sample.group) for sample in samples]
+    return [replace(sample, labels=tuple(dict.fromkeys(sample.labels))) for sample in samples], named
 
 
-def read_splits(root: Path) -> tuple[list[Sample], list[Sample]]:
-    """Training and validation samples. No item is in both, and a `test` split is in neither."""
-    splits = _by_split(root)
+def read_splits(root: Path) -> tuple[list[Checked], list[Sample]]:
+    """The sound training and validation samples. No item is in both, and a `test` split is in neither."""
+    samples, named = _read(root)
+    splits = _by_split(root, samples)
     train, val = splits["train"] or splits[None], splits["val"]
-    keys = {sample.path: _digest(sample.path.read_bytes()) for sample in train + val}
-    if val:
-        held = {keys[sample.path] for sample in val}
-        kept = [sample for sample in train if keys[sample.path] not in held]
-        if len(kept) < len(train):
-            log.warning("%s: %d training images are in validation too, and are left out", root, len(train) - len(kept))
-        train = kept
-    else:
-        keys |= {sample.path: _digest(sample.group.encode()) for sample in train if sample.group}
+    if not val:
+        keys = {each.path: _digest(each.group.encode() if each.group else each.path.read_bytes()) for each in train}
         # Sorting by class first deals every class, and the good items, evenly into both splits.
         ordered = sorted(train, key=lambda sample: (sorted({name for name, _ in sample.labels}), keys[sample.path]))
         held = set(list(dict.fromkeys(keys[sample.path] for sample in ordered))[::VALIDATION_EVERY])
         val = [sample for sample in train if keys[sample.path] in held]
         train = [sample for sample in train if keys[sample.path] not in held]
-    if not any(sample.labels for sample in train) or not any(sample.labels for sample in val):
+    checked, val = audit(train, val, named)
+    if not any(each.sample.labels for each in checked) or not any(sample.labels for sample in val):
         raise InputError(f"{root}: training and validation each need an image with a box. Label more images.")
-    return train, val
+    return checked, val
 
 
-def read_held_out(root: Path) -> list[Sample]:
-    """What to score a bundle on: the validation split where the folder has one, else all of it."""
-    splits = _by_split(root)
+def read_held_out(root: Path, flawed: bool = False) -> list[Sample]:
+    """What to score a bundle on: the validation split where the folder has one, else all of it.
+
+    With `flawed`, a sample with a bad label is given rather than refused.
+    """
+    splits = _by_split(root, _read(root)[0] if flawed else read_folder(root))
     return splits["val"] or [sample for samples in splits.values() for sample in samples]
 
 
@@ -89,8 +97,7 @@ def _split_of(root: Path, path: Path) -> str | None:
     return next((name[1].lower() for name in names if name), None)
 
 
-def _by_split(root: Path) -> dict[str | None, list[Sample]]:
-    samples = read_folder(root)
+def _by_split(root: Path, samples: list[Sample]) -> dict[str | None, list[Sample]]:
     lists = {split: root / "ImageSets" / "Main" / f"{split}.txt" for split in ("train", "test", "val")}
     listed = {
         stem.strip(): split for split, file in lists.items() if file.exists() for stem in read_text(file).splitlines()
@@ -114,7 +121,7 @@ def _nearest(root: Path, path: Path, candidates: list[Path]) -> Path | None:
     return max(fitting, key=lambda other: len(set(other.parts) & set(path.parts)), default=None)
 
 
-def _from_sidecars(root: Path, images: list[Path], files: list[Path]) -> list[Sample]:
+def _from_sidecars(root: Path, images: list[Path], files: list[Path]) -> tuple[list[Sample], list[str]] | None:
     for suffix in (".xml", ".txt"):
         index = _index((file for file in files if file.suffix.lower() == suffix), lambda file: file.stem)
         pairs = {image: _nearest(root, image, index[image.stem.casefold()]) for image in images}
@@ -122,27 +129,34 @@ def _from_sidecars(root: Path, images: list[Path], files: list[Path]) -> list[Sa
         if found:
             break
     else:
-        return []
+        return None
     if len(found) < len(images):
         first = next(image for image in images if image not in found)
         log.warning("%d images have no label file and count as good items, such as %s", len(images) - len(found), first)
-    if suffix == ".xml":
-        labels = {image: read_voc(file) for image, file in found.items()}
-    else:
-        names = class_names(next(iter(found.values())))
-        labels = {image: read_yolo(file, image, names) for image, file in found.items()}
-    return [Sample(image, tuple(labels.get(image, ()))) for image in images]
+    names = {} if suffix == ".xml" else class_names(next(iter(found.values())))
+
+    def sample(image: Path) -> Sample:
+        if not (file := found.get(image)):
+            return Sample(image, ())
+        try:
+            return Sample(image, tuple(read_voc(file) if suffix == ".xml" else read_yolo(file, image, names)))
+        except InputError as error:
+            return Sample(image, (), flaw=str(error))
+
+    return [sample(image) for image in images], list(names.values())
 
 
-def _from_coco(root: Path, images: list[Path], files: list[Path]) -> list[Sample]:
+def _from_coco(root: Path, images: list[Path], files: list[Path]) -> tuple[list[Sample], list[str]]:
     index = _index(images, lambda image: image.name)
-    samples = {}
+    samples, named = {}, []
     for file in (file for file in files if file.suffix.lower() == ".json"):
-        for sample in read_coco(file):
+        listed, names = read_coco(file)
+        named += names
+        for sample in listed:
             # `instances_val2017.json` names its split as a folder would.
             spelt = file.with_suffix("") / sample.path.as_posix().lstrip("/")
             image = _nearest(root, spelt, index[sample.path.name.casefold()])
             if image is None:
                 raise InputError(f"{file}: labels {sample.path}, which is not under {root}. Copy the image there.")
-            samples[image] = Sample(image, sample.labels, sample.group)
-    return list(samples.values())
+            samples[image] = replace(sample, path=image)
+    return list(samples.values()), named

@@ -16,14 +16,23 @@ def table(rows: Sequence[Sequence[object]]) -> str:
     return "\n".join("| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in cells)
 
 
-def describe(scores: Scores) -> str:
+def class_rows(scores: Scores) -> list[tuple[object, ...]]:
     rows = [
-        (name, row.objects, *map(figure, (row.threshold, row.ap50, row.precision, row.recall)))
+        (name, row.objects, *map(figure, (row.threshold, row.ap50, row.ap70, row.precision, row.recall)))
         for name, row in scores.classes.items()
     ]
-    return (
-        f"{table([('class', 'objects', 'threshold', 'AP50', 'precision', 'recall'), *rows])}\n\n"
-        f"- mAP50 {figure(scores.map50)}, mAP50-95 {figure(scores.map50_95)}\n"
-        f"- missed: {figure(scores.missed, '.1%')} of {scores.defective} defective images\n"
-        f"- rejected: {figure(scores.false_rejects, '.1%')} of {scores.images - scores.defective} good images"
-    )
+    return [("class", "objects", "threshold", "AP50", "AP70", "precision", "recall"), *rows]
+
+
+def summary(scores: Scores) -> list[str]:
+    return [
+        f"mAP50 {figure(scores.map50)}, mAP70 {figure(scores.map70)}, mAP50-95 {figure(scores.map50_95)}",
+        f"mAP50 of small objects, up to 32 x 32 pixels: {figure(scores.map50_small)}",
+        f"missed: {figure(scores.missed, '.1%')} of {scores.defective} defective images",
+        f"rejected: {figure(scores.false_rejects, '.1%')} of {scores.images - scores.defective} good images",
+        f"AUROC of the score between them: {figure(scores.auroc)}",
+    ]
+
+
+def describe(scores: Scores) -> str:
+    return "\n- ".join([table(class_rows(scores)) + "\n", *summary(scores)])

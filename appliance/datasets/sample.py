@@ -17,11 +17,15 @@ class Label(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Sample:
-    """An image without labels shows a good item. Images of one `group` show the same item, and are never split."""
+    """An image without labels shows a good item. Images of one `group` show the same item, and are never split.
+
+    `flaw` says what is wrong with its labels, which are then not to be used.
+    """
 
     path: Path
     labels: tuple[Label, ...]
     group: str | None = None
+    flaw: str = ""
 
 
 def make_label(name: str, corners: Iterable[Any], place: str) -> Label:

@@ -1,35 +1,47 @@
 """How well a detector did on labelled images. Average precision is COCO's: greedy matching, 101 recall points."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from appliance.datasets.audit import sound
 from appliance.datasets.sample import Sample
 from appliance.detect.bundle import Manifest
 from appliance.detect.decode import overlaps
 from appliance.detect.detector import Detector, Sighting
 from appliance.pictures import read_image
+from appliance.records import Verdict
 
 FLOOR = 0.001
 IOUS = np.linspace(0.5, 0.95, 10)
+SMALL_AREA = 32 * 32
+_AT_70 = 4
 
 
 @dataclass(frozen=True)
 class Curve:
-    """One class's detections, best first. `hits[i, d]` says whether detection d found an object at IOUS[i]."""
+    """One class's detections, best first. `hits[i, d]` says whether detection d found an object at IOUS[i].
+
+    `counts` is false where it is neither right nor wrong, being of a size that is not asked about.
+    """
 
     scores: np.ndarray
     hits: np.ndarray
+    counts: np.ndarray
     objects: int
 
     def average_precision(self) -> np.ndarray:
         """One for each of IOUS."""
+        return self.precisions().mean(1)
+
+    def precisions(self) -> np.ndarray:
+        """The best precision at each of 101 recalls or beyond, for each of IOUS."""
         found = self.hits.cumsum(1)
-        precision = np.pad(found / np.arange(1, len(self.scores) + 1), ((0, 0), (0, 1)))
+        precision = np.pad(found / np.maximum(self.counts.cumsum(1), 1), ((0, 0), (0, 1)))
         best = np.maximum.accumulate(precision[:, ::-1], 1)[:, ::-1]
         recalls = np.linspace(0, 1, 101)
-        return np.array([best[i, np.searchsorted(found[i] / self.objects, recalls)].mean() for i in range(len(IOUS))])
+        return np.array([best[i, np.searchsorted(found[i] / self.objects, recalls)] for i in range(len(IOUS))])
 
 
 @dataclass(frozen=True)
@@ -39,6 +51,7 @@ class ClassScores:
     objects: int
     threshold: float
     ap50: float | None
+    ap70: float | None
     precision: float | None
     recall: float | None
 
@@ -50,28 +63,53 @@ class Scores:
     images: int
     defective: int
     map50: float | None
+    map70: float | None
     map50_95: float | None
+    map50_small: float | None
+    auroc: float | None
     missed: float | None
     false_rejects: float | None
     classes: dict[str, ClassScores]
 
 
 def look(detector: Detector, samples: Iterable[Sample]) -> list[Sighting]:
-    """Sightings down to the lowest score that matters to a curve or a threshold."""
-    floor = min(FLOOR, *detector.bundle.thresholds.values())
-    return [detector.detect([read_image(sample.path)], floor)[0] for sample in samples]
+    return [_look(detector, read_image(sample.path)) for sample in samples]
 
 
-def curve(name: str, samples: Sequence[Sample], sightings: Sequence[Sighting]) -> Curve:
-    scores, hits, objects = [], [], 0
+def look_at_sound(detector: Detector, samples: Sequence[Sample]) -> tuple[list[Sample], list[Sighting]]:
+    """The samples that can be used, and their sightings."""
+    pairs = [(sample, _look(detector, pixels)) for sample, pixels in sound(samples, "scoring")]
+    return [sample for sample, _ in pairs], [sighting for _, sighting in pairs]
+
+
+def _look(detector: Detector, pixels: np.ndarray) -> Sighting:
+    """Down to the lowest score that matters to a curve or a threshold."""
+    return replace(detector.detect([pixels], min(FLOOR, *detector.bundle.thresholds.values()))[0], heat=None)
+
+
+def curve(name: str, samples: Sequence[Sample], sightings: Sequence[Sighting], largest: float = np.inf) -> Curve:
+    """Of the objects whose area is at most `largest`."""
+    scores, hits, counts, objects = [], [], [], 0
     for sample, sighting in zip(samples, sightings, strict=True):
         truth = np.array([box for label, box in sample.labels if label == name]).reshape(-1, 4)
         found = [detection for detection in sighting.detections if detection.label == name]
+        boxes = np.array([detection.box for detection in found]).reshape(-1, 4)
+        asked, fitting = ((each[:, 2:] - each[:, :2]).prod(1) <= largest for each in (truth, boxes))
+        iou = overlaps(boxes, truth)
         scores += [detection.score for detection in found]
-        hits.append(_match(overlaps(np.array([detection.box for detection in found]).reshape(-1, 4), truth)))
-        objects += len(truth)
+        hits.append(_match(iou[:, asked], np.ones((len(IOUS), len(found)), bool)))
+        counts.append(hits[-1] | fitting & ~_match(iou[:, ~asked], ~hits[-1]))
+        objects += int(asked.sum())
     order = np.argsort(-np.array(scores), kind="stable")
-    return Curve(np.array(scores)[order], np.hstack(hits)[:, order], objects)
+    return Curve(np.array(scores)[order], np.hstack(hits)[:, order], np.hstack(counts)[:, order], objects)
+
+
+def auroc(defective: np.ndarray, good: np.ndarray) -> float | None:
+    """The chance that a defective image scores above a good one. A tie counts half."""
+    if not len(defective) or not len(good):
+        return None
+    below = sum(np.searchsorted(np.sort(good), defective, side) for side in ("left", "right"))
+    return float(np.mean(below) / 2 / len(good))
 
 
 def is_defective(samples: Sequence[Sample], manifest: Manifest) -> np.ndarray:
@@ -81,36 +119,43 @@ def is_defective(samples: Sequence[Sample], manifest: Manifest) -> np.ndarray:
 
 
 def score(samples: Sequence[Sample], sightings: Sequence[Sighting], manifest: Manifest) -> Scores:
-    classes, averages = {}, []
+    classes, averages, small = {}, [], []
     for name in dict.fromkeys([*manifest.classes, *(name for sample in samples for name, _ in sample.labels)]):
         ranked, threshold = curve(name, samples, sightings), manifest.thresholds.get(name, 1.0)
-        hits, ap50 = ranked.hits[0, ranked.scores >= threshold], None
+        hits, ap50, ap70 = ranked.hits[0, ranked.scores >= threshold], None, None
+        if (little := curve(name, samples, sightings, SMALL_AREA)).objects:
+            small.append(little.average_precision()[0])
         if ranked.objects:
             averages.append(ranked.average_precision())
-            ap50 = float(averages[-1][0])
+            ap50, ap70 = averages[-1][[0, _AT_70]].tolist()
         recall = float(hits.sum() / ranked.objects) if ranked.objects else None
-        classes[name] = ClassScores(ranked.objects, threshold, ap50, _mean(hits), recall)
+        classes[name] = ClassScores(ranked.objects, threshold, ap50, ap70, _mean(hits), recall)
     defective = is_defective(samples, manifest)
     limits = {name: manifest.thresholds[name] for name in manifest.rejecting}
     rejected = np.array([any(d.score >= limits.get(d.label, np.inf) for d in seen.detections) for seen in sightings])
+    rejected |= [seen.verdict is Verdict.FAULT for seen in sightings]
+    highest = np.array([seen.score for seen in sightings])
     table = np.reshape(averages, (-1, len(IOUS)))
     return Scores(
         images=len(samples),
         defective=int(defective.sum()),
         map50=_mean(table[:, 0]),
+        map70=_mean(table[:, _AT_70]),
         map50_95=_mean(table),
+        map50_small=_mean(np.array(small)),
+        auroc=auroc(highest[defective], highest[~defective]),
         missed=_mean(~rejected[defective]),
         false_rejects=_mean(rejected[~defective]),
         classes=classes,
     )
 
 
-def _match(iou: np.ndarray) -> np.ndarray:
+def _match(iou: np.ndarray, seeking: np.ndarray) -> np.ndarray:
     hits = np.zeros((len(IOUS), len(iou)), bool)
     free = np.ones((len(IOUS), iou.shape[1]), bool)
     for detection in np.flatnonzero((iou >= IOUS[0]).any(1)):
         offers = iou[detection] * free
-        hit = hits[:, detection] = offers.max(1) >= IOUS
+        hit = hits[:, detection] = (offers.max(1) >= IOUS) & seeking[:, detection]
         free[hit, offers.argmax(1)[hit]] = False
     return hits
 

@@ -15,6 +15,8 @@ from appliance.settings import Settings, load_yaml
 
 MANIFEST = "bundle.yaml"
 MODEL = "model.onnx"
+CARD = "CARD.md"
+MAX_MODEL_BYTES = 1 << 30
 SHIPPED = Path(__file__).parents[1] / "shipped"
 SCALE_TOLERANCE = 0.15
 
@@ -30,6 +32,15 @@ class Origin(Settings):
     mm_per_px: float | None = Field(None, gt=0)
     simulated: bool = False
     terms: str = "not stated"
+
+    def facts(self) -> list[tuple[str, str]]:
+        """As rows of a card."""
+        return [
+            ("sensor", self.sensor),
+            ("subject", self.subject),
+            ("mm a pixel", f"{self.mm_per_px:g}" if self.mm_per_px else "-"),
+            ("terms of the data", self.terms),
+        ]
 
 
 class Manifest(Settings):
@@ -114,6 +125,8 @@ def load_bundle(name_or_folder: str | Path) -> Bundle:
                 f"{name_or_folder}: is no bundle, as it has no {name}. "
                 f"Give a folder that 'linesift train' wrote, or one of: {', '.join(shipped_names())}."
             )
+    if (folder / MODEL).stat().st_size > MAX_MODEL_BYTES:
+        raise InputError(f"{folder / MODEL}: over {MAX_MODEL_BYTES >> 20} MiB. Make a smaller model.")
     bundle = Bundle(folder, load_yaml(folder / MANIFEST, Manifest), (folder / MODEL).read_bytes())
     if hashlib.sha256(bundle.model).hexdigest() != bundle.manifest.sha256:
         raise InputError(f"{folder / MODEL}: does not match the checksum in {MANIFEST}. Copy the whole bundle again.")

@@ -4,21 +4,21 @@ import hashlib
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Literal
 
 import cv2
 import numpy as np
 import torch
 from tqdm import tqdm
 
+from appliance.datasets.audit import Checked
 from appliance.datasets.folder import read_splits
-from appliance.datasets.sample import Sample
 from appliance.datasets.scoring import Scores, look, score
 from appliance.datasets.thresholds import choose_thresholds
-from appliance.detect.bundle import Bundle, Manifest, Origin
+from appliance.detect.bundle import Bundle, Manifest, Origin, load_bundle
 from appliance.detect.detector import Detector
 from appliance.detect.preprocess import Preprocess
 from appliance.errors import InputError
-from appliance.pictures import read_image
 from appliance.training.architectures import default_scale, make_network
 from appliance.training.augment import Augment
 from appliance.training.card import write_card
@@ -29,6 +29,7 @@ from appliance.training.plan import Plan
 from appliance.training.weights import load_weights, save_weights, with_network_of_start
 
 _DEFAULT_SIDE = 640
+_LEAST_OBJECT = 12
 _XRAY_OVERLAY = 0.25
 _HELD_BATCHES = 12
 _CALIBRATION_BATCHES = 16
@@ -41,12 +42,13 @@ def build_bundle(plan: Plan, origin: Origin, command: str, started: float) -> Sc
     cv2.setNumThreads(1)
     torch.manual_seed(plan.seed)
     plan = with_network_of_start(plan)
-    train, val = read_splits(plan.data)
+    checked, val = read_splits(plan.data)
+    train = [each.sample for each in checked]
     classes = tuple(sorted({name for sample in train for name, _ in sample.labels}))
     rejecting = [name for name in classes if name not in plan.harmless]
     if not rejecting or not set(plan.harmless) <= set(classes):
         raise InputError(f"{plan.data}: its classes are {', '.join(classes)}. Give --harmless some of these, not all.")
-    preprocess = _preprocess(plan, train)
+    preprocess = _preprocess(plan, origin, checked)
     overlay = _XRAY_OVERLAY * (origin.sensor == "xray") if plan.overlay is None else plan.overlay
     augment, plain = Augment(plan.flips, plan.jitter, plan.mosaic, overlay), Augment(plan.flips)
     crops = Crops(tqdm(train, "reading", mininterval=2), classes, preprocess, plan.crop, augment)
@@ -93,11 +95,22 @@ def build_bundle(plan: Plan, origin: Origin, command: str, started: float) -> Sc
     return scores
 
 
-def _preprocess(plan: Plan, samples: Sequence[Sample]) -> Preprocess:
-    """Unless told otherwise, images keep their own pixels up to a size that a CPU can train on."""
-    pictures = [read_image(sample.path) for sample in samples[:: max(1, len(samples) // 32)]]
-    coloured = any(pixels.ndim == 3 and np.ptp(pixels[::4, ::4], axis=2).max() > 8 for pixels in pictures)
-    large = np.median([max(pixels.shape) for pixels in pictures]) > _DEFAULT_SIDE
-    scale = plan.scale or default_scale(plan, samples)
-    size = plan.size or (_DEFAULT_SIDE if large and not scale else None)
-    return Preprocess(channels=3 if coloured else 1, size=size, scale=scale or 1, level=plan.level)
+def _preprocess(plan: Plan, origin: Origin, checked: Sequence[Checked]) -> Preprocess:
+    """Unless told otherwise, large images shrink, but never so far that their small objects are lost.
+
+    A run that refines a bundle on more of the same subject prepares its images as that bundle did.
+    """
+    channels: Literal[1, 3] = 3 if any(each.coloured for each in checked) else 1
+    start = load_bundle(plan.start).manifest if plan.start and not (plan.size or plan.scale) else None
+    if start and (start.arch, start.origin.sensor, start.origin.subject) == (plan.arch, origin.sensor, origin.subject):
+        return start.preprocess.model_copy(update={"channels": channels, "level": plan.level or start.preprocess.level})
+    size, scale = plan.size, plan.scale or default_scale(plan, [each.sample for each in checked])
+    side = np.median([each.side for each in checked])
+    if not size and not scale and side > _DEFAULT_SIDE:
+        boxes = np.array([box for each in checked for _, box in each.sample.labels])
+        small = np.percentile(np.sqrt((boxes[:, 2:] - boxes[:, :2]).prod(1)), 10)
+        if small * _DEFAULT_SIDE / side >= _LEAST_OBJECT:
+            size = _DEFAULT_SIDE
+        else:
+            scale = round(_LEAST_OBJECT / max(float(small), _LEAST_OBJECT), 2)
+    return Preprocess(channels=channels, size=size, scale=scale or 1, level=plan.level)

@@ -2,19 +2,14 @@
 
 from appliance.datasets.report import describe, figure, table
 from appliance.datasets.scoring import Scores
-from appliance.detect.bundle import Bundle
-
-CARD = "CARD.md"
+from appliance.detect.bundle import CARD, Bundle
 
 
 def write_card(bundle: Bundle, command: str, images: int, effort: str, fp32: Scores, int8: Scores) -> None:
     origin = bundle.origin
     facts = [
-        ("sensor", origin.sensor),
-        ("subject", origin.subject),
-        ("mm a pixel", figure(origin.mm_per_px, "g")),
+        *origin.facts(),
         ("data", f"{'simulated' if origin.simulated else 'real'}: {images} training, {int8.images} validation images"),
-        ("terms of the data", origin.terms),
         ("training", effort),
         ("mAP50 as FP32", figure(fp32.map50)),
         ("mAP50 as INT8", figure(int8.map50)),

@@ -12,7 +12,6 @@ import numpy as np
 
 from appliance.datasets.sample import Sample
 from appliance.detect.preprocess import GREY, Preprocess, padded
-from appliance.errors import InputError
 from appliance.pictures import read_image
 from appliance.training.augment import Augment, overlaid, placement, relight, visible, warp
 
@@ -122,7 +121,5 @@ def _objects(sample: Sample, classes: Sequence[str], original: np.ndarray, prepa
     """Rows of class and box in the prepared image."""
     extent, rows = np.array(original.shape[1::-1] * 2), []
     for name, box in (label for label in sample.labels if label.name in classes):
-        if (box[:2] > extent[:2]).any() or min(box[2:]) < 0:
-            raise InputError(f"{sample.path}: the box of '{name}' lies outside the image. Label it at this size.")
         rows.append([classes.index(name), *np.clip(box, 0, extent) / extent * (prepared.shape[1::-1] * 2)])
     return np.reshape(rows, (-1, 5))

@@ -28,6 +28,8 @@ class _Folded(nn.Module):
     def __init__(self, conv: nn.Conv2d, norm: nn.BatchNorm2d) -> None:
         super().__init__()
         self.conv, self.norm = conv, norm
+        if conv.groups > 1 and conv.kernel_size > (3, 3):  # their gradients alone would take a sixth of each step
+            self.requires_grad_(False)
 
     def forward(self, x: Tensor) -> Tensor:
         conv, norm = self.conv, self.norm

@@ -16,6 +16,11 @@ def picture(seed):
     return np.random.default_rng(seed).integers(0, 256, (80, 100), np.uint8)
 
 
+def splits(root):
+    checked, val = read_splits(root)
+    return [each.sample for each in checked], val
+
+
 def put(path, text):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(text, "utf-8-sig", newline="\r\n")
@@ -66,7 +71,7 @@ def coco_as_published(root, split, bad, good):
 def test_every_layout_gives_the_same_samples(tmp_path, layout):
     layout(tmp_path, "train", picture(0), picture(1))
     layout(tmp_path, "val", picture(2), picture(3))
-    train, val = read_splits(tmp_path)
+    train, val = splits(tmp_path)
     for bad, good in (train, val):
         ((name, box),) = bad.labels
         assert (name, box, good.labels) == ("dent", pytest.approx(DENT[1]), ())
@@ -77,7 +82,7 @@ def test_every_layout_gives_the_same_samples(tmp_path, layout):
 def test_an_image_in_both_splits_is_not_trained_on(tmp_path):
     voc_by_split(tmp_path, "train", picture(0), picture(1))
     voc_by_split(tmp_path, "val", picture(2), picture(1))
-    assert [sample.path.name for sample in read_splits(tmp_path)[0]] == ["a.png"]
+    assert [sample.path.name for sample in splits(tmp_path)[0]] == ["a.png"]
 
 
 def test_a_flat_folder_is_split_by_item(tmp_path):
@@ -85,7 +90,7 @@ def test_a_flat_folder_is_split_by_item(tmp_path):
     for index, name in enumerate(names):
         write_image(tmp_path / name, picture(index))
     put(tmp_path / "labels.json", coco(names, group=[index // 2 for index in range(40)]))
-    train, val = read_splits(tmp_path)
+    train, val = splits(tmp_path)
     assert (len(train), len(val)) == (32, 8)
     assert not {sample.group for sample in train} & {sample.group for sample in val}
 

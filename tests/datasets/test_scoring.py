@@ -6,7 +6,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from appliance.datasets.sample import Label, Sample
-from appliance.datasets.scoring import score
+from appliance.datasets.scoring import auroc, score
 from appliance.datasets.thresholds import best_cut
 from appliance.detect.bundle import Manifest, Origin
 from appliance.detect.detector import Sighting
@@ -43,7 +43,9 @@ def test_average_precision_agrees_with_pycocotools():
         detections = [Detection(name, rng.random(), tuple(box + rng.normal(0, 3, 4))) for name, box in labels * 2]
         samples.append(Sample(Path(), tuple(labels)))
         sightings.append(sighting(detections))
-        truth += [note(image, *label, area=100, iscrowd=0) for label in labels]
+        truth += [
+            note(image, *label, area=np.prod(np.subtract(label.box[2:], label.box[:2])), iscrowd=0) for label in labels
+        ]
         found += [note(image, d.label, d.box, score=d.score) for d in detections]
     coco = COCO()
     coco.dataset = {
@@ -60,6 +62,8 @@ def test_average_precision_agrees_with_pycocotools():
     ours = score(samples, sightings, MANIFEST)
     assert 0.3 < ours.map50 < 0.9
     assert (ours.map50_95, ours.map50) == pytest.approx(tuple(reference.stats[:2]), abs=1e-6)
+    precision = reference.eval["precision"][..., -1]
+    assert (ours.map70, ours.map50_small) == pytest.approx((precision[4, ..., 0].mean(), precision[0, ..., 1].mean()))
 
 
 def test_items_are_counted_by_the_classes_that_reject():
@@ -82,3 +86,8 @@ def test_a_threshold_lies_midway_and_keeps_to_the_false_rejects_allowed():
     assert best_cut(defective, good, None) == pytest.approx(0.3)
     assert best_cut(defective, good, 0.25) == pytest.approx(0.3)
     assert best_cut(defective, good, 0.1) == pytest.approx(0.7)
+
+
+def test_auroc_counts_a_tie_as_half():
+    assert auroc(np.array([0.9, 0.5]), np.array([0.1, 0.5])) == 0.875
+    assert auroc(np.array([0.9]), np.array([])) is None

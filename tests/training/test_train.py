@@ -19,6 +19,7 @@ from appliance.pictures import read_image
 from appliance.training.augment import Augment
 from appliance.training.crops import Crops
 
+pytestmark = pytest.mark.slow
 OPTIONS = ("--net", "tiny", "--scale", 0.5, "--crop", 64, "--harmless", "logo", "--threads", 1)
 
 

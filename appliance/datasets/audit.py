@@ -1,0 +1,131 @@
+"""What is wrong with a labelled folder, said before any time is spent on it.
+
+An image with a bad box is left out whole: without that box it would teach that a defect is background. Where many are
+bad, the cause is a common one, such as labels made at another size, and nothing is trained.
+"""
+
+import logging
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from tqdm import tqdm
+
+from appliance.datasets.sample import Sample
+from appliance.errors import InputError
+from appliance.pictures import read_image
+
+MOST_BAD_SHARE = 0.2
+FEW_BOXES = 10
+_SHOWN = 10
+_THUMBNAIL = 32
+_SAME_LEVELS = 2
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Checked:
+    """A sound sample, with what was learnt from reading its image."""
+
+    sample: Sample
+    side: int
+    coloured: bool
+    thumbnail: np.ndarray
+
+
+def sound(samples: Sequence[Sample], doing: str) -> Iterator[tuple[Sample, np.ndarray]]:
+    """Each usable sample with its pixels. The rest are reported at the end."""
+    flaws = []
+    for sample in tqdm(samples, doing, delay=2, mininterval=2):
+        try:
+            pixels = _read(sample)
+        except InputError as error:
+            flaws.append(str(error))
+        else:
+            yield sample, pixels
+    listed = "\n".join(flaws[:_SHOWN]) + f"\nand {len(flaws) - _SHOWN} more" * (len(flaws) > _SHOWN)
+    if len(flaws) > MOST_BAD_SHARE * len(samples):
+        raise InputError(f"{len(flaws)} of {len(samples)} images cannot be used:\n{listed}")
+    if flaws:
+        log.warning("%d of %d images are left out:\n%s", len(flaws), len(samples), listed)
+
+
+def audit(train: Sequence[Sample], val: Sequence[Sample], named: Collection[str]) -> tuple[list[Checked], list[Sample]]:
+    """The sound samples of each split. `named` are the classes that the folder declares, with boxes or not."""
+    checked = [_checked(*pair) for pair in sound([*train, *val], "checking")]
+    in_val = {sample.path for sample in val}
+    kept, held = ([each for each in checked if (each.sample.path in in_val) == side] for side in (False, True))
+    twins = _twins(kept, held)
+    if twins:
+        first, other = next(iter(twins.items()))
+        log.warning(
+            "%d training images are in validation too, and are left out, such as %s, which is %s",
+            *(len(twins), kept[first].sample.path, other.path),
+        )
+    kept = [each for index, each in enumerate(kept) if index not in twins]
+    _report_classes(
+        *(Counter(name for each in split for name, _ in each.sample.labels) for split in (kept, held)), named
+    )
+    return kept, [each.sample for each in held]
+
+
+def _read(sample: Sample) -> np.ndarray:
+    if sample.flaw:
+        raise InputError(sample.flaw)
+    pixels = read_image(sample.path)
+    extent = np.array(pixels.shape[1::-1])
+    for name, box in sample.labels:
+        low, high = np.reshape(box, (2, 2))
+        shown = np.minimum(high, extent) - np.maximum(low, 0)
+        if (shown < (high - low) / 2 - 1).any():
+            size = "{} x {}".format(*extent)
+            raise InputError(f"{sample.path}: the box of '{name}' lies outside the image. Label it at {size}.")
+    return pixels
+
+
+def _checked(sample: Sample, pixels: np.ndarray) -> Checked:
+    coloured = pixels.ndim == 3 and bool(np.ptp(pixels[::8, ::8], axis=2).max() > 8)
+    small = cv2.resize(pixels, (_THUMBNAIL, _THUMBNAIL), interpolation=cv2.INTER_AREA)
+    return Checked(sample, max(pixels.shape), coloured, np.atleast_3d(small).mean(2, np.float32).ravel())
+
+
+def _twins(train: Sequence[Checked], val: Sequence[Checked]) -> dict[int, Sample]:
+    """Training images that are a validation image, perhaps saved again or resized.
+
+    Parts on a line look alike at a glance, so thumbnails only find the nearest, and its fine grain then decides.
+    """
+    if not train or not val:
+        return {}
+    ours, twins = np.array([each.thumbnail for each in train]), {}
+    for other in val:
+        gaps = np.abs(ours - other.thumbnail).mean(1)
+        for index in np.argsort(gaps)[:3].tolist():
+            if gaps[index] > _SAME_LEVELS or not _same_grain(train[index].sample, other.sample):
+                break
+            twins[index] = other.sample
+    return twins
+
+
+def _same_grain(first: Sample, second: Sample) -> bool:
+    pictures = [np.atleast_3d(read_image(each.path)).mean(2, np.float32) for each in (first, second)]
+    size = min(pixels.shape for pixels in pictures)[::-1]
+    a, b = (cv2.resize(pixels, size, interpolation=cv2.INTER_AREA) for pixels in pictures)
+    grains = [cv2.blur(pixels, (3, 3)) - cv2.blur(pixels, (7, 7)) for pixels in (a, b)]
+    apart = np.abs(grains[0] - grains[1])
+    return bool(np.median(apart) <= 0.3 * np.median(np.abs(grains[0])) and apart.max() < 16)
+
+
+def _report_classes(train: Counter[str], val: Counter[str], named: Collection[str]) -> None:
+    names = sorted({*named, *train, *val})
+    log.info("boxes in training / validation: %s", ", ".join(f"{name} {train[name]} / {val[name]}" for name in names))
+    for name in names:
+        if not train[name]:
+            log.warning("class '%s' is empty in training, so the bundle will not find it", name)
+        elif not val[name]:
+            log.warning("class '%s' is empty in validation, so nothing shows how well it is found", name)
+        elif train[name] < FEW_BOXES:
+            log.warning("class '%s' has only %d boxes to train on. Label more", name, train[name])
+        if twin := next((other for other in names if other < name and other.casefold() == name.casefold()), None):
+            log.warning("'%s' and '%s' are two classes. If they are one, spell them alike", twin, name)

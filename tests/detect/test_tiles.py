@@ -1,0 +1,47 @@
+from dataclasses import replace
+
+import cv2
+import numpy as np
+import onnx
+import pytest
+
+from appliance.detect import tiles
+from appliance.detect.bundle import load_bundle
+from appliance.detect.detector import Detector
+from appliance.detect.one_stage import MIRRORS
+
+SPOTS = [(40, 30), (255, 100), (257, 257), (500, 254), (690, 490)]
+
+
+@pytest.fixture(scope="module")
+def stained():
+    pixels = np.random.default_rng(0).normal(128, 8, (512, 704)).astype(np.uint8)
+    for spot in SPOTS:
+        cv2.circle(pixels, spot, 6, 40, -1)
+    return pixels
+
+
+def centres(sighting):
+    return np.array(sorted((np.add(found.box[:2], found.box[2:]) / 2).tolist() for found in sighting.detections))
+
+
+def test_tiles_find_what_the_whole_picture_shows_once_each(stained, monkeypatch):
+    detector = Detector(load_bundle("cartridge"), 1)
+    (whole,) = detector.detect([stained])
+    monkeypatch.setattr(tiles, "CORE", 256)
+    assert tiles.too_large(stained)
+    (tiled,) = detector.detect([stained])
+    assert centres(tiled) == pytest.approx(np.array(SPOTS), abs=2)
+    assert centres(tiled) == pytest.approx(centres(whole), abs=0.1)
+    assert (tiled.score, tiled.verdict) == (pytest.approx(whole.score), "reject")
+    assert detector.detect([stained], min_score=1)[0].verdict == "reject"
+
+
+def test_mirror_images_agree_on_where_things_are(stained):
+    bundle = load_bundle("cartridge")
+    model = onnx.load_from_string(bundle.model)
+    onnx.helper.set_model_props(model, {MIRRORS: "h,v"})
+    detector = Detector(replace(bundle, model=model.SerializeToString()), 1)
+    plain, turned = detector.detect([stained, stained[::-1, ::-1].copy()])
+    assert centres(plain) == pytest.approx(np.array(SPOTS), abs=2)
+    assert (704, 512) - centres(turned)[::-1] == pytest.approx(centres(plain), abs=0.01)
