@@ -38,6 +38,7 @@ class Message:
 class Outbox:
     def __init__(self, reader: Reader, annex: Annex):
         self._reader, self._annex = reader, annex
+        annex.db.execute("PRAGMA synchronous = NORMAL")  # A cursor that a power cut sets back only repeats messages.
         row = annex.db.execute("SELECT position FROM cursors WHERE name = 'mqtt'").fetchone()
         boot = Cursor(*reader.before_this_boot())
         cursor = Cursor(**json.loads(row[0])) if row else boot

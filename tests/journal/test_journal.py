@@ -1,4 +1,5 @@
 import json
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -12,7 +13,9 @@ import pytest
 
 from appliance.errors import InputError
 from appliance.journal import schema, store, writer
+from appliance.journal.album import Album
 from appliance.journal.annex import Annex
+from appliance.journal.outbox import Outbox
 from appliance.journal.reader import Reader, Search
 from appliance.journal.settings import JournalSettings
 from appliance.journal.writer import Journal
@@ -286,3 +289,28 @@ def test_a_first_version_is_read_before_any_station_upgrades_it(path, linesift):
 )
 def test_the_command_refuses(filled, linesift, words):
     assert linesift("journal", filled, *words).exit_code == 2
+
+
+def test_a_stored_journal_of_the_second_version_still_opens(tmp_path, linesift):
+    """The files are as that version left them after a crash. They are never to be made again."""
+    path = shutil.copytree(Path(__file__).parent / "version-2", tmp_path / "old") / "journal.db"
+    for _ in ("as it was stored", "after a station has opened it"):
+        with Reader(path) as reader, Album(path) as album:
+            assert [(record.item, record.sample) for record in reader.records()] == [
+                (1, None),
+                (2, None),
+                (3, "dented"),
+            ]
+            assert [record.findings for record in reader.records(Search(label="dent", lot="A7"))] == [DENT.findings]
+            assert reader.counts() == {"pass": 1, "reject": 1, "fault": 0}
+            assert [(gap.epoch, gap.first, gap.last) for gap in reader.gaps()] == [(1, 1, 3), (2, 4, 1024)]
+            assert {"settings", "model", "ready", "review"} <= {event.kind for event in reader.events()}
+            assert reader.memo("drift", "0").data == {"focus": 0.5}
+            assert album.get(2, 2).review.boxes == (("stain", (2, 3, 9, 10)),)
+            assert [message.body["item"] for message in Outbox(reader, album).waiting() if "item" in message.body] == [
+                2,
+                3,
+            ]
+        opened(path).close()
+    assert linesift("journal", path, "--export", tmp_path / "out").exit_code == 0
+    assert len(list((tmp_path / "out").rglob("*.png"))) == 1

@@ -142,6 +142,7 @@ input()
 """
 
 
+@pytest.mark.slow
 def test_a_killed_sender_leaves_its_will_and_the_next_goes_on(broker, send, start, path, wait):
     broker.start()
     journal = start()
@@ -167,9 +168,8 @@ def test_tls_and_a_password_from_a_file(broker, send, start, tool, tmp_path, wai
     for user in ("box", "reader"):
         subprocess.run([tool("mosquitto_passwd"), "-b", users, user, "sésame 1"], check=True)
     acl.write_text("user box\ntopic linesift/#\nuser reader\ntopic linesift/L1/state\n")
-    broker.start(
-        f"password_file {users}\nacl_file {acl}\ncertfile {cert}\nkeyfile {key}\ncafile {cert}\nrequire_certificate true"
-    )
+    tls = f"certfile {cert}\nkeyfile {key}\ncafile {cert}\nrequire_certificate true"
+    broker.start(f"password_file {users}\nacl_file {acl}\n{tls}")
     journal = start()
     fill(journal, 1, 3)
     journal.close()
@@ -236,3 +236,15 @@ def test_rows_lost_to_a_power_cut_after_they_were_sent_hide_no_later_ones(path, 
     boot(start, 1)
     boot(start, 1)
     assert drain(path) == [("gap", 1, 1024), ("result", 2, 1), ("result", 3, 1)]
+
+
+def test_a_broker_that_knows_only_3_1_1_is_spoken_to_so(broker, send, start, wait):
+    start().close()
+    with socket.create_server(("127.0.0.1", broker.port)) as old, ExitStack() as stack:
+        old.settimeout(60)
+        sender = send()
+        for level, answer in ((5, 1), (4, 0)):
+            connection = stack.enter_context(old.accept()[0])
+            assert b"MQTT" + bytes([level]) in connection.recv(4096)
+            connection.sendall(bytes([0x20, 2, 0, answer]))
+        wait(lambda: sender.report().gauges["mqtt_connected"])
