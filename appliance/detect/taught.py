@@ -1,0 +1,156 @@
+"""Reads a taught bundle: one that knows only what good looks like.
+
+Its model gives a map of oddness, in which an ordinary spot is near 0. Scores are a rising function of oddness that
+never levels off, so that two bad parts can still be ranked. They are THRESHOLD at the oddness that teaching chose.
+
+A bundle of the `marks` method judges the cage's views. It takes a whole cage frame too, and cuts the views itself.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Literal
+
+import cv2
+import numpy as np
+import onnxruntime
+
+from appliance.cage.quality import Unusable
+from appliance.cage.settings import BINNING, CageViews, Outline
+from appliance.cage.surface import Surface
+from appliance.cage.unroll import MARGIN, NEUTRAL, SPAN, project
+from appliance.detect.bundle import Bundle
+from appliance.detect.detector import open_session
+from appliance.detect.reader import INPUT, Found
+from appliance.records import Detection
+from appliance.settings import Settings
+
+LABEL = "anomaly"
+THRESHOLD = 0.5
+METADATA = "taught"
+PATCH = 14
+"""Pixels a side of the feature network's patches."""
+MOST_PATCHES = 1200
+"""Bounds the time that a picture can take. A larger one is shrunk."""
+_MOST_SPOTS = 16
+_STEEPNESS = 3.0
+_FRAME_CELL = 16
+
+
+class Taught(Settings):
+    """`usual` is the oddness of the median good part, and `limit` that from which a part rejects.
+
+    `cage` is the layout of the frames that it was taught on, and `outline` the shape of their parts.
+    """
+
+    method: Literal["patches", "marks"]
+    usual: float
+    limit: float
+    cage: CageViews | None = None
+    outline: Outline | None = None
+
+    def score(self, oddness: np.ndarray) -> np.ndarray:
+        return THRESHOLD + np.arctan(_STEEPNESS * (oddness - self.limit) / (self.limit - self.usual)) / math.pi
+
+
+def taught_in(bundle: Bundle) -> Taught | None:
+    return _settings(open_session(bundle.model, 1)) if bundle.manifest.arch == "taught" else None
+
+
+def _settings(session: onnxruntime.InferenceSession) -> Taught:
+    return Taught.model_validate_json(session.get_modelmeta().custom_metadata_map[METADATA])
+
+
+def as_view(pixels: np.ndarray, rows: int, columns: int) -> tuple[np.ndarray, int]:
+    """A view at the taught size, and the blank rows put above it. Heights count from the base, so they stay."""
+    blank = max(rows - len(pixels), 0)
+    tall = cv2.copyMakeBorder(pixels, blank, 0, 0, 0, cv2.BORDER_CONSTANT, value=NEUTRAL)
+    return cv2.resize(tall, (columns, rows), interpolation=cv2.INTER_LINEAR)[:, :, None], blank
+
+
+def as_patches(pixels: np.ndarray) -> np.ndarray:
+    """A picture stretched to a whole number of patches each way, with three channels."""
+    sides = np.array(pixels.shape[1::-1]) / PATCH
+    sides = np.rint(sides * min(1, math.sqrt(MOST_PATCHES / sides.prod()))).clip(1, MOST_PATCHES // 8)
+    fitted = cv2.resize(pixels, (PATCH * sides.astype(int)).tolist(), interpolation=cv2.INTER_CUBIC)
+    return fitted if fitted.ndim == 3 else cv2.cvtColor(fitted, cv2.COLOR_GRAY2BGR)
+
+
+class TaughtReader:
+    classes = 1
+    tiles = False
+
+    def __init__(self, session: onnxruntime.InferenceSession) -> None:
+        self._session, self._taught = session, _settings(session)
+        self._view_size = tuple(session.get_inputs()[0].shape[1:3])
+
+    def __call__(self, prepared: Sequence[np.ndarray], floors: np.ndarray) -> list[Found]:
+        return [self._read(pixels, float(floors[0])) for pixels in prepared]
+
+    def _read(self, pixels: np.ndarray, floor: float) -> Found:
+        cage = self._taught.cage
+        if cage and pixels.shape[:2] == (cage.height, cage.width):
+            return self._frame(pixels[:, :, 0], cage, floor)
+        if self._taught.method == "patches":
+            return self._found(as_patches(pixels), 0, pixels, floor)
+        if pixels.shape[1] >= 2 * self._view_size[1]:  # a frame, but of another cage
+            return _unusable(pixels)
+        return self._found(*as_view(pixels, *self._view_size), pixels, floor)
+
+    def _found(self, fitted: np.ndarray, blank: int, pixels: np.ndarray, floor: float) -> Found:
+        ((oddness,),) = self._session.run(None, {INPUT: fitted[None]})
+        oddness = oddness[blank * len(oddness) // len(fitted) :].astype(float)
+        peaks, cells = self._spots(oddness, floor)
+        boxes = cells * np.array(pixels.shape[1::-1] * 2) / (oddness.shape[::-1] * 2)
+        heat = self._taught.score(oddness)
+        size = (fitted.shape[0], fitted.shape[1])
+        return Found(heat.max()[None], np.zeros(len(peaks), int), self._taught.score(peaks), boxes, heat, size)
+
+    def _spots(self, oddness: np.ndarray, floor: float) -> tuple[np.ndarray, np.ndarray]:
+        """Peaks, oddest first, and boxes in cells. A box spans what is joined to its peak and half as odd or more."""
+        left, limit, peaks, boxes = oddness.copy(), self._taught.limit, [], []
+        while len(peaks) < _MOST_SPOTS and (peak := left.max()) > 0 and self._taught.score(peak) >= floor:
+            regions = cv2.connectedComponents((left >= min(0.7 * peak, limit)).view(np.uint8))[1]
+            spot = regions == regions.flat[left.argmax()]
+            x, y, width, height = cv2.boundingRect((spot & (left >= min(peak / 2, 3 * limit))).view(np.uint8))
+            left[cv2.dilate(spot.view(np.uint8), None) > 0] = 0
+            peaks.append(peak)
+            boxes.append((x, y, x + width, y + height))
+        return np.array(peaks), np.reshape(boxes, (-1, 4))
+
+    def _frame(self, pixels: np.ndarray, cage: CageViews, floor: float) -> Found:
+        try:
+            surface = Surface.of(pixels, cage)
+        except Unusable:
+            return _unusable(pixels)
+        views = [self._found(*as_view(view, *self._view_size), view, floor) for view in surface.views]
+        spots = [
+            [Detection(LABEL, score, tuple(box)) for score, box in zip(seen.scores, seen.boxes, strict=True)]
+            for seen in views
+        ]
+        findings = sorted(surface.findings(spots), key=lambda finding: -finding.score)
+        return Found(
+            np.max([seen.peaks for seen in views], axis=0),
+            np.zeros(len(findings), int),
+            np.array([finding.score for finding in findings]),
+            np.reshape([finding.box for finding in findings], (-1, 4)),
+            _on_frame(surface, np.array([seen.heat for seen in views])),
+            (self._view_size[0], self._view_size[1] * len(views)),
+        )
+
+
+def _unusable(pixels: np.ndarray) -> Found:
+    return Found(np.ones(1), np.zeros(0, int), np.zeros(0), np.zeros((0, 4)), np.ones((1, 1)), unusable=True)
+
+
+def _on_frame(surface: Surface, heats: np.ndarray) -> np.ndarray:
+    """The views' heat maps, laid where the camera saw each spot."""
+    cage, rows = surface.cage, surface.views.shape[1]
+    down, across = ((np.arange(count) + 0.5) / count for count in heats.shape[1:])
+    heights, angles = (rows * (1 - down[:, None]) - MARGIN) * BINNING, (2 * across - 1) * SPAN
+    sides = np.array([cage.height * cage.width // cage.across, cage.across])
+    heat = np.zeros(sides // _FRAME_CELL)
+    for view, cells in enumerate(heats):
+        places = np.array(project(surface.part, view, heights, angles)[::-1]) / sides[:, None, None]
+        np.maximum.at(heat, tuple((places.clip(0, 0.9999).T * heat.shape).T.astype(int)), cells)
+    heat = heat[::-1] if cage.base in ("top", "left") else heat
+    return np.ascontiguousarray(heat.T if cage.base in ("left", "right") else heat)
