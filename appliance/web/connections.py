@@ -4,6 +4,7 @@ One client cannot take every place, and one that neither finishes asking nor rea
 """
 
 import asyncio
+from typing import Any
 
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
@@ -17,7 +18,7 @@ class BoundedProtocol(H11Protocol):
         super().connection_made(transport)
         self._progress: object = None
         self._check = self.loop.call_later(PATIENCE_S, self._drop_if_stuck)
-        mine = sum(_host(other.client) == _host(self.client) for other in self.connections)
+        mine = sum(_host(other) == _host(self) for other in self.connections)
         if len(self.connections) > MAX_CONNECTIONS or mine > MAX_FROM_ONE:
             transport.abort()
 
@@ -36,5 +37,5 @@ class BoundedProtocol(H11Protocol):
             self._check = self.loop.call_later(PATIENCE_S, self._drop_if_stuck)
 
 
-def _host(client: tuple[str, int] | None) -> str:
-    return client[0] if client else ""
+def _host(connection: Any) -> str:
+    return connection.client[0] if connection.client else ""

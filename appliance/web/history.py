@@ -119,7 +119,7 @@ def _page(name: str, find: Callable[[Search, int], Iterable[Record | Event]], te
 
 def _csv(journal: Path, terms: _Exported) -> Generator[str, None, None]:
     with Reader(journal) as reader:
-        lines = csv_lines(reader.records(terms.search()), semicolons=terms.semicolons)
+        lines = csv_lines(reader.accounts(terms.search()), semicolons=terms.semicolons)
         while text := "".join(islice(lines, CHUNK_LINES)):
             yield text
 

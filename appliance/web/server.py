@@ -4,7 +4,6 @@ import errno
 import logging
 import socket
 import threading
-import time
 from contextlib import suppress
 
 import uvicorn
@@ -75,7 +74,7 @@ class Server:
         if isinstance(news, Live):
             self._watch.hear(news)
         elif not news.sample:
-            self._watch.see(news, time.monotonic())
+            self._watch.see(news)
             self._metrics.see(news)
 
     def close(self) -> None:

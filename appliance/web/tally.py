@@ -27,12 +27,13 @@ class Tally:
         self._times: deque[float] = deque(maxlen=10_000)
         self._first = float("inf")
         self._minutes: dict[int, Counter[str]] = {}
+        self._map: dict[str, Any] | None = None
         self._begin(None)
 
-    def add(self, seen: Seen, now: float) -> None:
+    def add(self, seen: Seen) -> None:
         if (seen.lot, seen.job) != self._run:
             self._begin((seen.lot, seen.job))
-        judgement = seen.result.judgement
+        judgement, now = seen.result.judgement, seen.at
         self._times.append(now)
         self._first = min(self._first, now)
         self._minutes.setdefault(int(now // 60), Counter())[judgement.verdict] += 1
@@ -65,7 +66,7 @@ class Tally:
         self._classes: Counter[str] = Counter()
         self._latencies: deque[float] = deque(maxlen=LATENCIES)
         self._places: deque[Finding] = deque(maxlen=PLACES)
-        self._map: dict[str, Any] | None = None
+        self._map = None
 
     def _rate(self, now: float) -> float:
         """In the first minute the window opens at the first item, which is then not counted."""

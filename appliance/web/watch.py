@@ -33,11 +33,11 @@ class Watch:
             if replace(before, beat=live.beat, counts=live.counts, gauges=live.gauges, dropped=live.dropped) != live:
                 self._until = 0.0
 
-    def see(self, seen: Seen, now: float) -> None:
+    def see(self, seen: Seen) -> None:
         shown = exhibit(seen, pictured=self.kind != "kiosk")
         with self._lock:
             self._tally.frame_size = shown.facts["size"] or self._tally.frame_size
-            self._tally.add(seen, now)
+            self._tally.add(seen)
             self._gallery.add(shown)
             if self.kind != "line":
                 self._until = 0.0

@@ -10,8 +10,8 @@ from appliance.web.tally import MAX_CLASSES, Tally
 from appliance.web.watch import LOST_S, Watch
 
 
-def seen(item=1, verdict="pass", *findings, ms=10.0, **rest):
-    return Seen(1, Result(item, Judgement(Verdict(verdict), "", findings), ms), 0.0, **rest)
+def seen(item=1, verdict="pass", *findings, ms=10.0, at=0.0, **rest):
+    return Seen(1, Result(item, Judgement(Verdict(verdict), "", findings), ms), at, **rest)
 
 
 def test_a_shared_status_is_not_green_past_its_beat():
@@ -36,7 +36,7 @@ def test_viewers_share_one_status_until_the_state_changes():
 
 def test_a_score_that_is_no_number_leaves_the_status_valid_json():
     watch = Watch("line", "")
-    watch.see(seen(1, "reject", Finding("dent", float("nan"))), 1)
+    watch.see(seen(1, "reject", Finding("dent", float("nan"))))
     assert b"NaN" not in watch.shared(1)
 
 
@@ -50,7 +50,7 @@ def test_a_file_name_that_is_no_unicode_leaves_the_status_readable():
 def test_pictures_are_small_and_few_and_a_kiosk_has_none(kind):
     watch = Watch(kind, "")
     for item in range(1, 21):
-        watch.see(seen(item, "reject" if item <= 10 else "fault", pixels=np.zeros((30, 2600), np.uint8)), item)
+        watch.see(seen(item, "reject" if item <= 10 else "fault", pixels=np.zeros((30, 2600), np.uint8)))
     assert [shown["item"] for shown in watch.status(21)["rejects"]] == [10, 9, 8, 7, 6, 5]
     assert watch.jpeg(1, 4) is None
     if kind == "kiosk":
@@ -62,7 +62,7 @@ def test_pictures_are_small_and_few_and_a_kiosk_has_none(kind):
 def test_rate_yield_and_latency():
     tally = Tally()
     for item in range(200):
-        tally.add(seen(item, "pass" if item % 10 else "reject", ms=item + 1), item / 2)
+        tally.add(seen(item, "pass" if item % 10 else "reject", ms=item + 1, at=item / 2))
         if item == 20:
             assert tally.figures(10)["rate_per_min"] == 120
     figures = tally.figures(99.5)
@@ -70,27 +70,27 @@ def test_rate_yield_and_latency():
     assert figures["latency_ms"] == {"p50": 100, "p99": 198, "max": 200}
     assert figures["minutes"][-2:] == [{"pass": 108, "reject": 12, "fault": 0}, {"pass": 72, "reject": 8, "fault": 0}]
     assert tally.figures(160)["rate_per_min"] == 0
-    tally.add(seen(lot="next"), 161)
+    tally.add(seen(lot="next", at=161))
     assert (tally.figures(161)["yield"], tally.figures(161)["classes"]) == (1, {})
 
 
 def test_defects_cluster_where_they_lie_on_the_part():
     tally = Tally()
     for height, angle in [(38, 100), (37.5, 95), (1, 359.9)]:
-        tally.add(seen(1, "reject", Finding("dent", 0.9, (0, 0, 1, 1), height_mm=height, angle_deg=angle)), 0)
+        tally.add(seen(1, "reject", Finding("dent", 0.9, (0, 0, 1, 1), height_mm=height, angle_deg=angle)))
     drawn = tally.figures(0)["map"]
     assert (drawn["unit"], drawn["height"], drawn["cells"]) == ("mm", 40, [[6, 0, 2], [23, 11, 1]])
 
 
 def test_without_a_cage_they_cluster_in_the_picture():
     watch = Watch("line", "")
-    watch.see(seen(1, "reject", Finding("crack", 0.9, (230, 0, 240, 10)), pixels=np.zeros((120, 240), np.uint8)), 0)
+    watch.see(seen(1, "reject", Finding("crack", 0.9, (230, 0, 240, 10)), pixels=np.zeros((120, 240), np.uint8)))
     assert watch.status(0)["map"]["cells"] == [[23, 0, 1]]
 
 
 def test_classes_are_bounded_and_count_items():
     tally = Tally()
     for number in range(200):
-        tally.add(seen(1, "reject", Finding(f"c{number}", 0.9), Finding(f"c{number}", 0.8)), 0)
+        tally.add(seen(1, "reject", Finding(f"c{number}", 0.9), Finding(f"c{number}", 0.8)))
     classes = tally.figures(0)["classes"]
     assert len(classes) == MAX_CLASSES + 1 and sum(classes.values()) == 200

@@ -2,7 +2,7 @@
 
 import { el, empty, number, svg } from "./dom.js";
 
-const MOST_BARS = 5;
+const MOST_BARS = 4;
 
 export const figure = (value, unit, note) =>
   [el("p", { class: "figure" }, el("span", {}, value), el("small", {}, unit)), el("p", { class: "note" }, note)];

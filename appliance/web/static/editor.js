@@ -5,11 +5,18 @@ import { el, svg } from "./dom.js";
 const GRIP_PX = 9;
 const LEAST = 2;
 
+// What lies in and around a box of the open editor, enlarged and with nothing drawn over it.
+export function closeUp([x0, y0, x1, y1]) {
+  const side = Math.max(48, 1.5 * (x1 - x0), 1.5 * (y1 - y0));
+  return svg("svg", { class: "close-up", viewBox: [(x0 + x1 - side) / 2, (y0 + y1 - side) / 2, side, side].join(" ") },
+    svg("use", { href: "#frame" }));
+}
+
 // `boxes` are { label, box }, and are changed in place. `changed` is called after each drag.
-export function editor({ frame, width, height }, boxes, newLabel, changed) {
+export function editor({ frame, width, height }, boxes, { newLabel, changed, loaded }) {
   const marks = svg("g");
   const canvas = svg("svg", { id: "canvas", class: "canvas", viewBox: `0 0 ${width} ${height}` },
-    svg("image", { href: frame, width, height }), marks);
+    svg("image", { id: "frame", href: frame, width, height, onload: loaded }), marks);
   const node = el("div", { class: "viewport" }, canvas);
   let chosen = null, drag = null, zoom = 1;
 

@@ -8,7 +8,7 @@ const RECORDS = { "/journal": "Journal", "/audit": "Audit trail" };
 const LINKS = {
   line: { "/": "Line", "/review": "Review", ...RECORDS },
   baggage: { "/": "Lane", "/review": "Review", ...RECORDS },
-  kiosk: { "/": "Operator", "/person": "Person", ...RECORDS },
+  kiosk: { "/operator": "Operator", "/person": "Person", ...RECORDS },
 };
 const WORDS = { starting: "Starting", ready: "Running", fault: "Fault", alarm: "Alarm", lost: "Station lost" };
 
@@ -53,7 +53,7 @@ export async function frame({ content, show = () => {}, buttons = [], everyMs = 
     if (status.kind) {
       draw(name, status.name || status.kind);
       draw(links, LINKS[kind], (all) => Object.entries(all).map(([href, text]) =>
-        el("a", { href, "aria-current": href === location.pathname && "page" }, text)));
+        el("a", { href, "aria-current": [location.pathname, `/${document.body.dataset.screen}`].includes(href) && "page" }, text)));
       draw(facts, { Lot: status.lot, Job: status.jobs.length > 1 && `${status.job}`, Model: status.model }, (all) =>
         Object.entries(all).map(([label, value]) => !!value && el("span", {}, `${label} `, el("b", {}, value))));
       show(status);

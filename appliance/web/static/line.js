@@ -24,8 +24,8 @@ frame({
   buttons: [acknowledge, reset, test.button, lot],
   content: [
     figures.cards,
-    card("exhibits", "Last rejects", rejects.nodes),
-    card("classes", "Rejects by class", classes, fault),
+    card("exhibits", "Last rejects", rejects.nodes, fault),
+    card("classes", "Rejects by class", classes),
     card("places", "Where defects lie", map),
   ],
   show(status) {

@@ -2,10 +2,12 @@
 
 import { get, post } from "./api.js";
 import { card, chip, date, el, empty, grounds } from "./dom.js";
-import { editor } from "./editor.js";
+import { closeUp, editor } from "./editor.js";
 import { frame, say } from "./frame.js";
 
 const QUEUES = { "Rejects to review": "verdict=reject&reviewed=false", "Sampled passes": "verdict=pass&reviewed=false", Reviewed: "reviewed=true" };
+// A picture takes no verdict until it has been up this long, so a double click cannot review one unseen.
+const LOOK_MS = 400;
 const keyOf = (kept) => `${kept.epoch}-${kept.item}`;
 
 const which = el("select", { id: "which", "aria-label": "Queue", onchange: () => refill() },
@@ -26,9 +28,17 @@ function close(text) {
 function open(kept) {
   const boxes = structuredClone(kept.review?.boxes ?? kept.findings.filter(({ box }) => box).map(({ label, box }) => ({ label, box })));
   const list = el("div", { id: "boxes" });
-  const marking = editor(kept, boxes, () => boxes.at(-1)?.label ?? "", () => relist());
+  const verdicts = el("fieldset", { class: "pair verdicts", disabled: true },
+    el("button", { id: "good", class: "pass", onclick: () => save("pass") }, "Good"),
+    el("button", { id: "bad", class: "reject", onclick: () => save("reject") }, "Reject"));
+  const marking = editor(kept, boxes, {
+    newLabel: () => boxes.at(-1)?.label ?? "",
+    changed: () => relist(),
+    loaded: () => setTimeout(() => (verdicts.disabled = false), LOOK_MS),
+  });
 
   const relist = () => list.replaceChildren(...boxes.map((marked) => el("div", {},
+    closeUp(marked.box),
     el("input", {
       value: marked.label, list: "labels", maxlength: 64, placeholder: "label", "aria-label": "Label",
       onfocus: () => marking.show(marked),
@@ -41,9 +51,11 @@ function open(kept) {
 
   async function save(verdict) {
     if (verdict === "reject" && boxes.some(({ label }) => !label)) return say("Give every box a label.", true);
+    verdicts.disabled = true;
     try {
       await post(`/api/kept/${kept.epoch}/${kept.item}/review`, { verdict, boxes: verdict === "pass" ? [] : boxes });
     } catch (error) {
+      verdicts.disabled = false;
       return say(error.message, true);
     }
     learn(boxes.map(({ label }) => label));
@@ -56,15 +68,13 @@ function open(kept) {
     el("p", { class: "caption" }, chip(kept.verdict), el("b", { id: "open" }, keyOf(kept))),
     el("p", { class: "note" }, [grounds(kept), date(kept.at), kept.lot, kept.model].filter(Boolean).join(" · ")),
     kept.review && el("p", { id: "reviewed" }, chip(kept.review.verdict), ` by ${kept.review.actor}, ${date(kept.review.at)}`),
-    el("div", { class: "views" }, kept.views.map((src, view) => el("img", { src, alt: `View ${view + 1}, unrolled` }))),
+    list,
+    el("p", { class: "note" }, "Drag to add a box, to move one, or to pull a corner."),
     el("div", { class: "pair" },
       el("button", { onclick: () => marking.zoomBy(0.5) }, "Zoom out"),
       el("button", { id: "zoom", onclick: () => marking.zoomBy(2) }, "Zoom in")),
-    el("p", { class: "note" }, "Drag on the picture to add a box. Drag a box to move it, or a corner to resize it."),
-    list),
-    el("div", { class: "pair verdicts" },
-      el("button", { id: "good", class: "pass", onclick: () => save("pass") }, "Good"),
-      el("button", { id: "bad", class: "reject", onclick: () => save("reject") }, "Reject")));
+    el("div", { class: "views" }, kept.views.map((src, view) => el("img", { src, alt: `View ${view + 1}, unrolled` })))),
+    verdicts);
   relist();
   for (const entry of queue.children) entry.setAttribute("aria-current", entry.dataset.key === keyOf(kept));
 }

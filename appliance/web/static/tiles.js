@@ -13,7 +13,7 @@ function latency([times, deadline]) {
 }
 
 function passed([share, run]) {
-  const note = `${number(run.pass)} passed · ${number(run.reject)} rejected · ${number(run.fault)} faults`;
+  const note = `${number(run.pass)} passed · ${number(run.reject)} rejected · ${number(run.fault)} faulted`;
   // Rounded down, so that 100% means every one.
   return [figure(number(share === null ? null : Math.floor(1000 * share) / 10, 1), "%", note), bar(share ?? 0, "pass")];
 }
@@ -24,7 +24,7 @@ export function tiles(things, yieldTitle) {
     cards: [card("rate", "Rate", rate), card("yield", yieldTitle, share), card("latency", "Latency, p99", late)],
     show(status) {
       draw(rate, [Math.round(status.rate_per_min), status.minutes], ([now, minutes]) =>
-        [figure(number(now), `${things}/min`, `last ${minutes.length} minutes`), minuteBars(minutes)]);
+        [figure(number(now), `${things}/min`, `now, and over ${minutes.length} minutes`), minuteBars(minutes)]);
       draw(share, [status.yield, status.run], passed);
       draw(late, [status.latency_ms, status.deadline_ms], latency);
     },
