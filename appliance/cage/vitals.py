@@ -6,17 +6,17 @@ that the lamp does not change it. A position is a share of the view, from its mi
 
 import numpy as np
 
-from appliance.cage.surface import Surface
+from appliance.cage.settings import CageViews
+from appliance.cage.silhouette import Silhouette
 
 _LINE_PIXELS, _THUMBNAIL = 24_000, 48
 """Pixels of whole rows that are searched for edges, as many of whole columns, and the side of the thumbnail."""
 _FINE, _BROAD = 2, 8
 
 
-def of_cage(surface: Surface) -> dict[str, float]:
+def of_cage(part: Silhouette, cage: CageViews) -> dict[str, float]:
     """From what finding the part has measured already. Each view has a mirror of its own, so the worst one counts."""
-    cage, traces = surface.cage, surface.part.traces
-    along = cage.width * cage.height / cage.across
+    traces, along = part.traces, cage.width * cage.height / cage.across
     middles = [(trace.top + trace.bottom) / 2 for trace in traces]
     vitals = {
         "brightness": min(trace.level for trace in traces),

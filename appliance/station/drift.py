@@ -1,6 +1,6 @@
 """Follows a running station's drift: measures its frames, keeps its baselines in the journal, and audits each change.
 
-- A baseline, the latest items and the level are stored whenever the level or the baseline changes. So a station that
+- A baseline, the latest items and the level are stored at each change and every few items. So a station that
   is restarted or reloaded is as degraded as it was. Only `recommission` forgets, and it names who asked.
 - A job has a baseline for each subject and kind of view, and another for a simulated sensor, so that a test against
   the simulator neither teaches nor clears the real one.
@@ -9,8 +9,8 @@
 
 import logging
 import threading
+from collections import Counter
 from collections.abc import Mapping
-from dataclasses import asdict
 from functools import partial
 
 import numpy as np
@@ -29,8 +29,7 @@ from appliance.station.judge import Judge
 log = logging.getLogger(__name__)
 
 TOPIC = "drift"
-SAVE_EVERY = 16
-"""Items between stores of a baseline that is still being learnt."""
+SAVE_EVERY = 25
 _STORED = TypeAdapter(dict[str, Monitor])
 
 
@@ -45,6 +44,7 @@ class Drift:
         self._lock = threading.Lock()
         self._jobs: dict[int, dict[str, Monitor]] = {}
         """Each job's monitors by what they watch, with the one in use last."""
+        self._unsaved: Counter[int] = Counter()
         self._load(0)
 
     def configure(self, settings: DriftSettings) -> None:
@@ -102,7 +102,7 @@ class Drift:
         if not self._settings.enabled:
             return judgement
         if surface is not None:
-            measures = vitals.of_cage(surface)
+            measures = vitals.of_cage(surface.part, surface.cage)
         else:
             measures = vitals.of_whole(pixels) if judgement.verdict is Verdict.PASS else {}
         self._follow(job, f"{subject}, {'cage' if surface else 'whole'}", checksum, measures, judgement, simulated)
@@ -124,7 +124,8 @@ class Drift:
             monitor.observe(measures, passed, self._settings, self._may_fault)
             changed = {topic: level for topic, level in monitor.levels.items() if level != levels.get(topic, 0)}
             learnt = [topic for topic in learning if topic not in monitor.learning]
-            if changed or learnt or (passed and any(seen % SAVE_EVERY == 1 for seen in monitor.learning.values())):
+            self._unsaved[job] += 1
+            if changed or learnt or self._unsaved[job] >= SAVE_EVERY:
                 self._store(job)
             if learnt:
                 self._note(f"job {job} ({what}) has learnt its usual {', '.join(learnt)}")
@@ -149,7 +150,7 @@ class Drift:
             self._jobs[job] = _STORED.validate_python(dict(memo.data["monitors"])) if memo else {}
 
     def _store(self, job: int) -> None:
-        monitors = [[what, asdict(monitor)] for what, monitor in self._jobs[job].items()]
+        self._unsaved[job], monitors = 0, list(_STORED.dump_python(self._jobs[job], mode="json").items())
         self._journal.memo(TOPIC, f"job {job}", {"monitors": monitors})
 
     def _note(self, text: str, actor: str = "", level: Level = Level.STEADY) -> None:

@@ -9,8 +9,10 @@ import yaml
 from appliance.config.jobs import INSPECTION_TEXT, Inspection
 from appliance.datasets.folder import read_folder, read_origin
 from appliance.pictures import read_image
+from appliance.sim.cartridges.catalogue import Product
 from appliance.sim.cartridges.dataset import write_dataset
-from appliance.sim.cartridges.parts import CASE, TRAIN_STREAM, Cartridges, Mark
+from appliance.sim.cartridges.parts import CASE, TRAIN_STREAM, TRAY_STREAM, Cartridges, Mark
+from appliance.sim.cartridges.wear import Wear
 
 
 @pytest.fixture(scope="module")
@@ -70,3 +72,40 @@ def test_the_data_set_is_split_by_item_and_its_boxes_hold_the_defects(tmp_path):
             x0, y0, x1, y1 = map(int, box)
             ratios.append(change[y0:y1, x0:x1].mean() / np.median(change))
     assert len(ratios) > 10 and np.percentile(ratios, 20) > 1.6
+
+
+def test_a_dim_lamp_sinks_a_defect_into_the_noise(supply):
+    clean = replace(supply.part(1), defects=(), blemishes=())
+    marked = replace(clean, defects=(Mark("stain", 18, 0, 2, -10),))
+    sigmas = []
+    for wear in (Wear(), Wear(lamp=0.5)):
+        plain = supply.render(clean, noisy=False, wear=wear).astype(float)
+        change = supply.render(marked, noisy=False, wear=wear) - plain
+        sigmas.append(-change.min() / (supply.render(clean, wear=wear) - plain)[change < -3].std())
+    assert sigmas == pytest.approx([10, 6], abs=1)
+
+
+def test_wear_starts_at_its_item_and_is_whole_at_the_last():
+    faults = {10: "lens-fog", 20: "gate-stuck", 60: "lamp-dim"}
+    assert [Wear.at(item, faults, 109) for item in (9, 59, 109)] == [Wear(), Wear(1, 0.5), Wear(0.4, 1)]
+
+
+def test_another_product_is_written_as_whole_frames_with_boxes_on_its_lines(tmp_path, linesift):
+    words = ("--shape", "pistol", "--finish", "steel", "--defects", "scratch,crack", "--whole-frames")
+    for share in (0, 1):
+        linesift(
+            "sim", "dataset", "line", "--items", 4, "--out", tmp_path / str(share), "--defect-share", share, *words
+        )
+    good, bad = (read_folder(tmp_path / name) for name in "01")
+    assert len(good) == 4 and not any(sample.labels for sample in good)
+    assert {label.name for sample in bad for label in sample.labels} == {"scratch", "crack"}
+    supply = Product(shape="pistol", finish="steel", defects="scratch,crack").supply(0, 1, stream=TRAY_STREAM)
+    for number, sample in enumerate(bad):
+        change = np.abs(read_image(sample.path) - supply.render(replace(supply.part(number), defects=())).astype(int))
+        y, x = np.unravel_index(change.argmax(), change.shape)
+        assert any(x0 - 2 <= x <= x1 + 2 and y0 - 2 <= y <= y1 + 2 for _, (x0, y0, x1, y1) in sample.labels)
+
+
+def test_an_unknown_product_is_refused_with_the_known_ones(tmp_path, linesift):
+    result = linesift("sim", "dataset", "line", "--out", tmp_path, "--finish", "brass,gold")
+    assert result.exit_code == 2 and "'nickel' or 'steel', not 'gold'" in result.output

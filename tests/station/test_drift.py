@@ -1,0 +1,107 @@
+"""The watch with a real journal, through restarts. The judges are stand-ins, and the frames are whole ones."""
+
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from appliance.decide.drift import LEARN, WINDOW
+from appliance.decide.drift_settings import DriftSettings
+from appliance.journal.reader import Reader
+from appliance.journal.settings import JournalSettings
+from appliance.journal.writer import Journal
+from appliance.records import Judgement, Verdict
+from appliance.station.drift import Drift
+
+SCENE = np.pad(np.full((20, 20), 150.0), 20, constant_values=60)
+GOOD = Judgement(Verdict.PASS, score=0.2)
+
+
+class Station:
+    def __init__(self, drift):
+        self.drift = drift
+        self.load("a")
+
+    def load(self, checksum):
+        self.judges = {job: SimpleNamespace(job=SimpleNamespace(subject="tile"), checksum=checksum) for job in (0, 2)}
+        self.drift.attach(self.judges)
+
+    def see(self, count, lamp=1.0, job=0, judgement=GOOD, simulated=False):
+        pixels = (SCENE * lamp).astype(np.uint8)
+        return [self.judges[job].watch(pixels, None, judgement, simulated) for _ in range(count)][-1]
+
+
+@pytest.fixture
+def running(tmp_path):
+    @contextmanager
+    def run(kind="line", **settings):
+        journal = Journal(JournalSettings(path=tmp_path / "journal.db", reserve_mb=1), "test", kind, "{}")
+        try:
+            yield Station(Drift(DriftSettings(**settings), kind, journal))
+        finally:
+            journal.close()
+
+    return run
+
+
+def test_a_degraded_station_stays_so_through_a_restart_and_a_new_bundle_until_it_is_recommissioned(running, tmp_path):
+    with running() as station:
+        assert station.see(10) == GOOD and not station.drift.notices(0)[0].warning
+        assert station.see(LEARN) == station.see(WINDOW, 0.68) == GOOD
+        assert [notice.warning for notice in station.drift.notices(0)] == [True] and not station.drift.fault(0)
+        assert station.see(WINDOW, 0.6).reason.startswith("drift: brightness is 60%")
+    with running() as station:
+        assert station.drift.fault(0) and station.drift.gauges(0)["drift_level"] == 2
+        station.load("b")
+        assert station.see(1, 0.6).verdict is station.see(3 * LEARN, 0.6).verdict is Verdict.FAULT
+        assert station.see(1, 0.6, job=2) == GOOD
+        station.drift.recommission(0, "night shift")
+    with running() as station:
+        assert station.see(2 * LEARN, 0.6) == GOOD and station.drift.gauges(0)["drift_brightness"] == 1
+    with Reader(tmp_path / "journal.db") as reader:
+        events = [event for event in reader.events() if event.kind == "drift"]
+    assert [event.text.split(": ")[1] for event in events[1:3]] == ["warning", "fault"]
+    assert ["brightness is 60%" in event.text for event in events if event.actor == "night shift"] == [True]
+
+
+def test_a_lamp_that_failed_while_the_station_was_off_is_held_against_the_old_baseline(running):
+    with running() as station:
+        station.see(LEARN)
+    with running() as station:
+        assert station.see(1, 0.5).verdict is Verdict.FAULT
+        assert station.see(8) == GOOD
+
+
+def test_the_simulator_neither_teaches_nor_clears_the_real_baseline(running):
+    with running() as station:
+        station.see(LEARN)
+        assert station.see(2 * LEARN, 0.5, simulated=True) == GOOD
+        assert station.see(1, 0.5).verdict is Verdict.FAULT
+
+
+def test_a_run_of_rejected_whole_frames_is_no_drift(running):
+    with running() as station:
+        station.see(LEARN)
+        station.see(WINDOW, 0.3, judgement=Judgement(Verdict.REJECT, "stain", score=0.9))
+        assert not station.drift.notices(0)
+
+
+def test_baggage_only_warns_and_a_kiosk_follows_its_scores(running):
+    with running("baggage") as station:
+        station.see(LEARN)
+        assert station.see(WINDOW, 0.3) == GOOD and station.drift.notices(0)[0].warning
+    with running("kiosk") as station:
+        for score in [0.1] * LEARN + [0.3] * WINDOW:
+            station.drift.scanned(Judgement(Verdict.PASS, score=score), "a")
+        assert station.drift.gauges(0) == {"drift_score": 0.2, "drift_level": 1}
+
+
+def test_turning_it_off_and_on_forgets_nothing(running):
+    with running() as station:
+        station.see(LEARN)
+        station.see(WINDOW, 0.6)
+    with running(enabled=False) as station:
+        assert station.see(2 * LEARN, 0.6) == GOOD and not station.drift.fault(0)
+        station.drift.configure(DriftSettings())
+        assert station.see(1, 0.6).verdict is Verdict.FAULT
