@@ -1,6 +1,8 @@
 """Frames over TCP, from a camera's own program or from the simulator. The station listens, for one sender at a time.
 
 Pixels go from the kernel straight into the array that the detector reads, in one call that does not hold the GIL.
+Whoever sends frames decides what passes, so only the camera may: the addresses in `allow`, or without that list the
+first one to speak the protocol. Another that knocks does not disturb it.
 """
 
 import math
@@ -11,27 +13,37 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, IPvAnyNetwork, model_validator
 
 from appliance.decide.clock import RemoteClock
 from appliance.decide.events import BadFrame, CameraState, SourceEvent
 from appliance.errors import InputError
 from appliance.records import Frame
 from appliance.settings import Settings
+from firmware_io.clients import Clients, require_clients
 from firmware_io.frame_protocol import COMMAND, EXPOSE, FIRE, HEADER, TRAILER, FrameError, Header
 
 RECEIVE_BUFFER = 8 << 20
 STALL_S = 2
+NAME = "the frame socket"
 TORN = "the frame arrived incomplete: check the camera's cable and its packet loss"
+_Peer = tuple[socket.socket, str]
 
 
 class SocketSettings(Settings):
     type: Literal["socket"]
     host: str = "127.0.0.1"
     port: int = Field(default=5600, ge=1, le=65535)
+    allow: tuple[IPvAnyNetwork, ...] = ()
+
+    @model_validator(mode="after")
+    def _allows_few(self) -> Self:
+        if self.allow:
+            require_clients(self.host, self.allow)
+        return self
 
 
 class FrameSocket:
@@ -46,6 +58,8 @@ class FrameSocket:
                 f"cannot listen for frames on {self._address}: {error.strerror}. Change camera.host or camera.port."
             ) from None
         self._listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, RECEIVE_BUFFER)
+        self._listener.setblocking(False)
+        self._allowed = Clients(settings.allow, NAME) if settings.allow else None
         self._sender: socket.socket | None = None
         self._exposure = b""
         self._closed = threading.Event()
@@ -53,16 +67,20 @@ class FrameSocket:
     def serve(self, report: Callable[[SourceEvent], None]) -> None:
         report(CameraState(f"no camera has connected to the frame socket at {self._address}"))
         with self._listener:
+            waiting = None
             while not self._closed.is_set():
-                if select.select([self._listener], [], [], 0.1)[0]:
-                    try:
-                        with self._listener.accept()[0] as sender:
-                            self._receive(sender, report)
-                    except FrameError as error:
-                        report(CameraState(f"the camera's connection was dropped: {error}"))
-                    except OSError:
-                        report(CameraState("the camera has disconnected: check its power and its cable"))
-                    self._sender = None
+                if waiting is None:
+                    waiting = self._accept() if select.select([self._listener], [], [], 0.1)[0] else None
+                    continue
+                (sender, peer), waiting = waiting, None
+                try:
+                    with sender:
+                        waiting = self._receive(sender, peer, report)
+                except FrameError as error:
+                    report(CameraState(f"the camera's connection was dropped: {error}"))
+                except OSError:
+                    report(CameraState("the camera has disconnected: check its power and its cable"))
+                self._sender = None
 
     def fire(self) -> None:
         self._send(COMMAND.pack(FIRE, 0, 0))
@@ -81,7 +99,15 @@ class FrameSocket:
             with suppress(OSError):
                 sender.send(command, socket.MSG_DONTWAIT)
 
-    def _receive(self, sender: socket.socket, report: Callable[[SourceEvent], None]) -> None:
+    def _accept(self) -> _Peer | None:
+        with suppress(OSError):
+            sender, (peer, _) = self._listener.accept()
+            if self._allowed is None or self._allowed.admit(peer):
+                return sender, peer
+            sender.close()
+        return None
+
+    def _receive(self, sender: socket.socket, peer: str, report: Callable[[SourceEvent], None]) -> _Peer | None:
         """Until the sender fails, or falls idle while another is waiting: after a pulled cable it may never close."""
         sender.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         sender.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, struct.pack("ll", STALL_S, 0))
@@ -91,16 +117,18 @@ class FrameSocket:
         while not self._closed.is_set():
             readable = select.select([sender, self._listener], [], [], 0.1)[0]
             if sender not in readable:
-                if readable:
-                    return
+                if readable and (waiting := self._accept()):
+                    return waiting
                 continue
             _fill(sender, memoryview(head))
             header = Header.decode(head)
+            self._allowed = self._allowed or Clients([peer], NAME)
             clock.observe(header.sent_ns / 1e9, time.monotonic())
             if state != (state := CameraState(simulated=header.simulated)):
                 report(state)
             if not header.is_tick:
                 self._receive_frame(sender, header, clock.local(header.captured_ns / 1e9), report)
+        return None
 
     def _receive_frame(
         self, sender: socket.socket, header: Header, captured: float, report: Callable[[SourceEvent], None]

@@ -101,7 +101,7 @@ def frame_socket(data):
     with camera, _Pipe(fileno=station.detach()) as station, suppress(FrameError, ConnectionError):
         camera.sendall(data)
         camera.shutdown(socket.SHUT_WR)
-        _frame_socket()._receive(station, heard.append)
+        _frame_socket()._receive(station, "127.0.0.1", heard.append)
     for frame in (event for event in heard if isinstance(event, Frame | events.BadFrame)):
         assert math.isfinite(frame.captured)
         if isinstance(frame, Frame):

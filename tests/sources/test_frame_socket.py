@@ -29,14 +29,14 @@ def frame(frame_id, pixels=PIXELS, **fields):
 
 
 class Link:
-    def __init__(self):
-        self.settings, self.events = SocketSettings(type="socket", port=free_port()), queue.Queue()
+    def __init__(self, **settings):
+        self.settings, self.events = SocketSettings(type="socket", port=free_port(), **settings), queue.Queue()
         self.source = FrameSocket(self.settings)
         threading.Thread(target=self.source.serve, args=(self.events.put,), daemon=True).start()
         assert self.next().trouble
 
-    def connect(self):
-        return socket.create_connection((self.settings.host, self.settings.port), timeout=30)
+    def connect(self, address="127.0.0.1"):
+        return socket.create_connection((self.settings.host, self.settings.port), 30, (address, 0))
 
     def next(self):
         return self.events.get(timeout=30)
@@ -115,3 +115,19 @@ def test_a_new_sender_replaces_a_silent_one_and_gets_the_exposure_and_fire_comma
 def test_a_port_in_use_is_refused(link):
     with pytest.raises(InputError, match=r"camera\.port"):
         FrameSocket(link.settings)
+
+
+@pytest.mark.parametrize("allow", [["127.0.0.2"], []])
+def test_a_stranger_is_turned_away_and_the_camera_goes_on(allow):
+    link = Link(allow=allow)
+    with closing(link.source):
+        if allow:
+            with link.connect("127.0.0.3") as stranger:
+                assert stranger.recv(1) == b""
+        with link.connect("127.0.0.2") as camera:
+            camera.sendall(header())
+            assert link.next() == CameraState(simulated=True)
+            with link.connect("127.0.0.3") as stranger:
+                assert stranger.recv(1) == b""
+            camera.sendall(frame(5))
+            assert link.next().id == 5
