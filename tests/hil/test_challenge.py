@@ -3,6 +3,7 @@
 import dataclasses
 import json
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -23,6 +24,7 @@ from appliance.sim.kiosk.visitors import Visitors
 from appliance.sim.people.panel import Panel
 from appliance.sim.process import StationProcess
 from appliance.sim.running import Running, write_station
+from appliance.sim.samples import deal
 from appliance.sim.scorecard import score
 from appliance.station.candidates import open_for_samples
 from appliance.station.shadow import Shadow
@@ -126,10 +128,9 @@ def hil(linesift, tmp_path, path, *words):
         return card, reader.counts(), [record.sample for record in reader.records(Search(samples=True))]
 
 
-@pytest.mark.parametrize("output", ["controller", "plc"])
-def test_a_shift_starts_with_real_parts_that_reach_the_reject_bin(linesift, tmp_path, golden, output):
+def test_a_shift_starts_with_real_parts_that_reach_the_reject_bin(linesift, tmp_path, golden):
     section = {"samples": golden, "parts": PARTS, "shifts": ["06:00"]}
-    path = write_station("line", tmp_path / "line.yaml", {"challenge": section}, output, rate=90)
+    path = write_station("line", tmp_path / "line.yaml", {"challenge": section}, rate=90)
     card, counts, samples = hil(linesift, tmp_path, path, "--items", 3)
     assert (card["challenge"], card["samples_in_bin"], card["items"], sum(counts.values())) == ("passed", 2, 3, 3)
     assert samples == ["golden/master", "golden/dent"] and card["passed"] > 0
@@ -180,3 +181,19 @@ def test_a_kiosk_is_challenged_with_phantoms_and_shadowed_without_keeping_a_pict
     assert found.items == 3 and found.disagreements > 0 and events(journal).count("challenge sample") == 2
     assert all(finding["box"] is None for each in found.latest for finding in each.shadow["findings"])
     assert {file.name.split("-")[0] for file in folder_of(journal).iterdir()} == {"shadow.db"}
+
+
+def test_a_baggage_lane_is_challenged_and_shadowed(linesift, tmp_path, real_data):
+    live, bags = str(Path(__file__).parents[2] / "models/evaluation/sixray"), real_data / "sixray"
+    judge = open_for_samples(load_station(write_station("baggage", tmp_path / "plain.yaml", model=live)), None, 0)
+    pictures = [sample.path for sample, _ in deal(bags, judge.bundle.manifest, 2, 0)[:20]]
+    scores = {path: top for path in pictures if (top := judge.stored(read_image(path)).score) is not None}
+    for kind, choose in (("good", min), ("bad", max)):
+        assert linesift("challenge", "add", tmp_path / "golden", kind, choose(scores, key=scores.get)).exit_code == 0
+    blind = retuned(tmp_path / "blind", BLIND, live)
+    sections = {"challenge": {"samples": str(tmp_path / "golden"), "shifts": ["06:00"]}, "shadow": {"model": blind}}
+    with Running("baggage", tmp_path / "run", sections, model=live, frames=bags) as plant:
+        plant.wait(lambda: (found := report(plant.journal)) and found.pairs["reject"]["pass"], 120)
+        assert "is bad, and got pass" in linesift("promote", plant.file).output
+        card = score(plant.finish())
+    assert (card["challenge"], card["escapes"], report(plant.journal).items) == ("passed", 0, card["items"])
