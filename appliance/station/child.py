@@ -133,7 +133,7 @@ class Child:
             env = {key: value for key, value in os.environ.items() if not key.startswith(("NOTIFY_", "WATCHDOG_"))}
             process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "appliance.station.child_main", self.name, str(os.getpid())],
-                stdin=theirs,
+                stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 env=env | dict.fromkeys(POOLS, "1"),
             )

@@ -218,8 +218,11 @@ class Desk:
             self.drift.attach(dict(crew.judges))
 
     def _arrange(self) -> None:
-        shadow = self.config.shadow
-        self.bulletin.companions.arrange(self.config, load_bundle(shadow.model).checksum if shadow else "")
+        """A broken candidate stops nothing: its own process says what is wrong."""
+        checksum = ""
+        with suppress(InputError, OSError):
+            checksum = load_bundle(self.config.shadow.model).checksum if self.config.shadow else ""
+        self.bulletin.companions.arrange(self.config, checksum)
 
     def _pace(self) -> None:
         until = time.monotonic() + PACE_S

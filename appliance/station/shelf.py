@@ -10,6 +10,7 @@ from pathlib import Path
 
 from appliance.detect.bundle import Bundle, load_bundle
 from appliance.errors import InputError
+from appliance.files import sync
 
 
 def shelve(bundle: Bundle, journal: Path) -> Path:
@@ -21,6 +22,8 @@ def shelve(bundle: Bundle, journal: Path) -> Path:
         whole = False
     if not whole:
         replace(bundle, folder=folder).save()
+        for path in (*folder.iterdir(), folder, *folder.parents[:2]):
+            sync(path)
     return folder
 
 

@@ -8,21 +8,25 @@ from appliance.station.crew import Crew, Pace
 from appliance.station.judge import Judge
 
 RUNS = 5
-NOISE = 1.15
+TRIES = 3
+"""One timing on a busy box can be unlucky."""
+NOISE = 1.2
 
 
 def timed_beside(
     config: Any, judges: Mapping[int, Judge], running: Crew | None, pace: Pace, budget: Callable[[Any, float], object]
 ) -> Crew:
     """`budget` refuses a time. Judges no slower than those in service are taken anyway: refusing them mends nothing."""
-    seconds = {job: _seconds(config, judge, running, pace) for job, judge in judges.items()}
-    slowest = max(seconds.values(), default=0)
-    if slowest > NOISE * max(running.seconds.values() if running else (), default=0):
+    tolerated = NOISE * max(running.seconds.values() if running else (), default=0)
+    for _ in range(TRIES):
+        seconds = {job: _seconds(config, judge, running, pace) for job, judge in judges.items()}
         try:
-            budget(config, slowest)
+            if (slowest := max(seconds.values(), default=0)) > tolerated:
+                budget(config, slowest)
+            return Crew(config, judges, seconds)
         except InputError as error:
-            raise InputError(f"a frame takes {1000 * slowest:.0f} ms, which is too slow: {error}") from None
-    return Crew(config, judges, seconds)
+            refusal = f"a frame takes {1000 * slowest:.0f} ms, which is too slow: {error}"
+    raise InputError(refusal)
 
 
 def timed_alone(config: Any, judges: Mapping[int, Judge]) -> Crew:

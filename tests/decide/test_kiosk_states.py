@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from appliance.decide.kiosk import Decided, Inputs, Kiosk, StartScan, State, TimingSettings
+from appliance.decide.kiosk import Decided, Event, Inputs, Kiosk, StartScan, State, TimingSettings
 from appliance.decide.zones import zone_of
 from appliance.records import Judgement, Verdict
 
@@ -39,6 +39,22 @@ def test_a_pass_opens_the_door_until_the_person_has_gone():
     assert booth.hold(2) is State.OPEN
     assert booth.hold(mat=False) is State.READY
     assert booth.verdicts == [(1, "pass")]
+
+
+@pytest.mark.parametrize("state", [State.ENTERING, State.SCANNING, State.OPEN])
+def test_a_button_on_a_screen_does_nothing_unless_somebody_is_held(state):
+    kiosk = Booth().reach(state).kiosk
+    assert all("nobody is held" in kiosk.press(button, 9) for button in (Event.CLEAR, Event.RESCAN))
+    assert kiosk.state is state
+
+
+def test_a_rescan_from_a_screen_needs_somebody_on_the_mat_and_is_a_new_item():
+    booth = Booth().reach(State.HELD)
+    booth.hold(mat=False)
+    assert "nobody stands" in booth.kiosk.press(Event.RESCAN, booth.now)
+    booth.hold(mat=True)
+    assert booth.kiosk.press(Event.RESCAN, booth.now) is None
+    assert (booth.hold(1.1), booth.kiosk.item, booth.kiosk.shown) == (State.SCANNING, 2, None)
 
 
 def test_an_alarm_is_held_until_cleared_and_clearing_opens_nothing():

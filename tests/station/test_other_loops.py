@@ -1,0 +1,178 @@
+"""The real kiosk and baggage stations in this process, on simulated wires: orders, reload and the watchdog."""
+
+import threading
+import time
+from contextlib import ExitStack, closing
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import yaml
+
+from appliance.config.station import load_station, template
+from appliance.decide.live import Order
+from appliance.detect.bundle import Origin, load_bundle
+from appliance.journal.reader import Reader
+from appliance.pictures import write_image
+from appliance.sim.kiosk.controller import SimController
+from appliance.sim.kiosk.visitors import Visitors
+from appliance.sim.module import SimModule
+from appliance.sim.people.panel import Panel
+from appliance.station import baggage, companions
+from appliance.station.crew import kind_of
+from appliance.station.judge import Judge
+from appliance.station.kiosk import loop as kiosk
+from appliance.station.kiosk.screen import BodyJudge
+from appliance.station.orders import Client
+from appliance.station.service import Service
+
+pytestmark = pytest.mark.slow
+
+
+class Station:
+    def __init__(self, folder, monkeypatch, stack):
+        self.folder, self.path, self.stack = folder, folder / "station.yaml", stack
+        self.live, self.fed, self.unstuck, self.told = None, 0, threading.Event(), []
+        self.unstuck.set()
+        monkeypatch.setattr(companions, "_recipes", lambda *_: {})
+        monkeypatch.setattr(companions.Companions, "tell", lambda _, news: self.hear(news))
+        monkeypatch.setattr(Service, "alive", lambda _: setattr(self, "fed", self.fed + 1))
+        for judge in (Judge, BodyJudge):
+            call = judge.__call__
+            monkeypatch.setattr(judge, "__call__", lambda *given, call=call: self.unstuck.wait() and call(*given))
+
+    def hear(self, news):
+        self.told.append(news) if hasattr(news, "result") else setattr(self, "live", news)
+
+    def bundle(self, name, shipped, **changes):
+        bundle = load_bundle(shipped)
+        replace(bundle, folder=self.folder / name, manifest=bundle.manifest.model_copy(update=changes)).save()
+        return name
+
+    def write(self, settings):
+        self.path.write_text(yaml.safe_dump(settings | {"threads": 1, "journal": {"reserve_mb": 1}}))
+        return load_station(self.path)
+
+    def start(self, config):
+        self.service = Service(config, self.path)
+        self.thread = self.service.spawn("loop", lambda: kind_of(config).run(config, self.service))
+        self.stack.callback(self.stop)
+        self.wait(lambda: self.live and self.live.state == "ready")
+
+    def stop(self):
+        self.unstuck.set()
+        self.service.stopping.set()
+        self.thread.join()
+        self.service.make_safe()
+        self.service.end()
+
+    def wait(self, condition):
+        deadline = time.monotonic() + 240
+        while not condition():
+            assert time.monotonic() < deadline and self.thread.is_alive(), self.live
+            time.sleep(0.02)
+
+    def order(self, verb, **fields):
+        return Client(self.service.journal.path)(Order(verb=verb, actor="tester", **fields))
+
+    def starves_until_unstuck(self):
+        self.wait(lambda: "stalled" in self.live.reason)
+        fed, beat = self.fed, self.live.beat
+        self.wait(lambda: self.live.beat > beat + 0.3)
+        assert self.fed == fed
+        self.unstuck.set()
+        self.wait(lambda: self.fed > fed)
+
+    def journal(self):
+        self.stack.close()
+        with Reader(self.service.journal.path) as reader:
+            records = sorted(reader.records(), key=lambda record: record.item)
+            orders = [event.kind for event in reader.events() if event.actor == "tester"]
+        return [(record.verdict, record.model) for record in records], orders
+
+
+@pytest.fixture
+def station(tmp_path, monkeypatch):
+    with ExitStack() as stack:
+        yield Station(tmp_path, monkeypatch, stack)
+
+
+def test_baggage(station, monkeypatch):
+    def bag(number, light=1):
+        noise = np.random.default_rng(number).normal(0, 2, (96, 128))
+        picture = light * (np.linspace(60, 200, 128) + noise).astype(np.uint8)
+        write_image(station.folder / "incoming" / f"{number}.png", picture)
+
+    lax = {"origin": Origin(sensor="xray", subject="baggage")}
+    lax["thresholds"] = dict.fromkeys(load_bundle("cartridge").classes, 0.99999)
+    settings = yaml.safe_load(template("baggage"))
+    module = station.stack.enter_context(closing(SimModule(settings["io"] | {"timeout_ms": 5000})))
+    settings |= {"io": module.wiring, "inputs": {"acknowledge": 0}, "belt": {"deadline_s": 200, "exit_s": 300}}
+    (station.folder / "incoming").mkdir()
+    station.start(config := station.write(settings | {"model": station.bundle("first", "cartridge", **lax)}))
+    assert "no alarm" in station.order("acknowledge").text
+    for number in (1, 2):
+        bag(number, light=0)
+        station.wait(lambda number=number: station.live.item == number)
+    assert station.live.state == "alarm" and "also held: bag 2" in station.live.reason
+    assert not station.order("acknowledge", item=1).done and not module.output(config.outputs.belt)
+    assert station.order("acknowledge", item=2).done
+    station.wait(lambda: module.output(config.outputs.belt))
+
+    monkeypatch.setattr(baggage, "HUNG_JUDGE_S", -199.5)
+    station.unstuck.clear()
+    bag(3)
+    station.starves_until_unstuck()
+    station.write(settings | {"model": station.bundle("second", "cartridge", **lax)})
+    assert station.order("reload").done
+    bag(4)
+    station.wait(lambda: station.live.counts["pass"] == 2)
+    assert all(seen.pixels.shape == (96, 128) for seen in station.told)
+    assert station.journal() == (
+        [("fault", "first"), ("fault", "first"), ("pass", "first"), ("pass", "second")],
+        ["refused", "refused", "acknowledge", "challenge skipped", "settings", "reload"],
+    )
+
+
+def test_kiosk(station, monkeypatch):
+    settings = yaml.safe_load(template("kiosk"))
+    settings["scanner"] |= {"height": 112, "width": 72, "frequencies": 32, "floor_m": -0.85}
+    settings["timing"] |= {"beam_gap_s": 0.05, "pose_s": 0, "scan_s": 0.3, "verdict_s": 200, "blind_s": 10}
+    settings["timing"] |= {"enter_s": 120, "door_s": 120}
+    scanner = station.write(settings).scanner
+    visitors = Visitors(Panel(scanner), seed=1)
+    module = SimModule(settings["booth"] | {"timeout_ms": 5000, "watchdog_ms": 3000})
+    array = SimController(scanner.layout()[0], 0.05, visitors.make(3, True, None).sweep)
+    for device in (module, array):
+        station.stack.callback(device.close)
+    settings |= {"booth": module.wiring, "array": {"host": "127.0.0.1", "port": array.port, "silence_s": 60}}
+    station.start(config := station.write(settings | {"shadow": {"model": "body"}}))
+    pins, door = config.booth.inputs, config.booth.outputs.door
+
+    assert "nobody is held" in station.order("clear").text
+    module.set_input(pins.entry_beam, True)
+    station.wait(lambda: station.live.step == "entering")
+    module.set_input(pins.mat, True)
+    module.set_input(pins.entry_beam, False)
+    station.wait(lambda: station.live.state == "alarm" and station.live.gauges.get("shadow_judged") == 1)
+    assert station.live.shown.findings[0].zone
+
+    station.write(settings | {"model": station.bundle("second", "body")})
+    assert station.order("reload").done and not station.order("rescan", item=7).done
+    assert station.order("rescan", item=1).done
+    station.wait(lambda: station.live.item == 2 and station.live.shown)
+    assert "frozen" in station.live.reason  # The same echo as before the reload.
+
+    monkeypatch.setattr(kiosk, "HUNG_JUDGE_S", -197)
+    array.sweep = visitors.make(1, False, None).sweep
+    station.unstuck.clear()
+    assert station.order("rescan").done
+    station.starves_until_unstuck()
+    assert station.order("clear", item=3).done
+    station.wait(lambda: station.live.step == "vacating")
+    assert not any(on for _, channel, on in module.edges if channel == door.channel)
+    assert all(seen.pixels is None for seen in station.told)
+    assert station.journal() == (
+        [("reject", "body"), ("fault", "second"), ("fault", "second")],
+        ["refused", "challenge skipped", "settings", "reload", "refused", "rescan", "rescan", "clear"],
+    )
