@@ -1,0 +1,105 @@
+"""A simulated booth with its maintenance switch on, and a plate, a phantom or nothing in it.
+
+A phantom is dressed anew for each scan. What each carried is remembered, so that its pictures can be labelled.
+"""
+
+import queue
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
+
+import numpy as np
+
+from appliance.config.kiosk import StationFile
+from appliance.datasets.voc import write_labels
+from appliance.decide.zones import SIDES
+from appliance.errors import InputError
+from appliance.pictures import read_image
+from appliance.sim.kiosk.controller import SimController, Sweep
+from appliance.sim.kiosk.electronics import plate_echo
+from appliance.sim.kiosk.visitors import Visitors
+from appliance.sim.module import SimModule
+from appliance.sim.people.panel import Panel
+from appliance.sim.people.person import Threat, make_person
+from appliance.sim.people.things import THREATS
+
+SHOWS = ("plate", "empty", "good", "bad", "mixed")
+STREAM = 0x57A6
+"""Sets these phantoms apart from the people of any data set or `hil` run."""
+THREATS_A_SIDE = {"good": (0,), "bad": (1,), "mixed": (0, 1, 2, 3)}
+
+Scene = tuple[Sweep, Sequence[Threat]]
+
+
+class _Array(SimController):
+    """Each scan takes the next scene, or the last one again if the next is not made yet."""
+
+    def __init__(self, config: StationFile, panel: Panel, make: Callable[[], Scene]) -> None:
+        self.scanned: list[Sequence[Threat]] = []
+        self._scene = make()
+        self._next: queue.Queue[Scene] = queue.Queue(1)
+        self._next.put(self._scene)
+        super().__init__(panel.aperture, config.timing.scan_s, self._scene[0], config.array.port)
+        threading.Thread(target=self._dress, args=(make,), name="phantoms", daemon=True).start()
+
+    @property
+    def sweep(self) -> Sweep:
+        with suppress(queue.Empty):
+            self._scene = self._next.get_nowait()
+        self.scanned.append(self._scene[1])
+        return self._scene[0]
+
+    @sweep.setter
+    def sweep(self, _: Sweep) -> None:
+        """Scenes come from the queue alone."""
+
+    def _dress(self, make: Callable[[], Scene]) -> None:
+        while self._open:
+            self._next.put(make())
+
+
+@contextmanager
+def staged_booth(config: StationFile, show: str, raw: bool, seed: int, label: Path | None) -> Iterator[None]:
+    """`raw` panels have the channel errors of `hil --seed 0`. Pictures that appear in `label` are given labels."""
+    if config.array.host not in ("127.0.0.1", "localhost") or config.booth.host not in ("127.0.0.1", "localhost"):
+        raise InputError("the simulated booth is on loopback. Set array.host and booth.host to 127.0.0.1.")
+    panel, rng = Panel(config.scanner), np.random.default_rng([STREAM, seed, SHOWS.index(show)])
+    visitors, before = Visitors(panel, 0), set(label.glob("*.png") if label else ())
+    if raw:
+        visitors.raw()
+
+    def make() -> Scene:
+        if show not in THREATS_A_SIDE:
+            plate = plate_echo(panel.aperture) if show == "plate" else 0
+            return visitors.whole([panel.noise(rng) + plate for _ in SIDES]), ()
+        counts = rng.choice(THREATS_A_SIDE[show], len(SIDES))
+        carried = [(str(rng.choice(THREATS)), side) for side, count in enumerate(counts) for _ in range(count)]
+        person = make_person(rng, carried, panel.view, panel.split)
+        return visitors.whole([panel.echo(rng, points) for points in person.sides]), person.threats
+
+    with ExitStack() as stack:
+        try:
+            module = stack.enter_context(closing(SimModule(config.booth.model_dump(), attach=True)))
+            array = stack.enter_context(closing(_Array(config, panel, make)))
+        except OSError as error:
+            raise InputError(f"{error.strerror}. Stop what has that port, or change it in this file.") from None
+        if config.booth.inputs.maintenance is not None:
+            module.set_input(config.booth.inputs.maintenance, True)
+        yield
+    if label is not None:
+        _label(label, before, array.scanned, panel)
+
+
+def _label(folder: Path, before: set[Path], scanned: Sequence[Sequence[Threat]], panel: Panel) -> None:
+    """`record` names its pictures by time and side."""
+    for side, name in enumerate(SIDES):
+        pictures = sorted(set(folder.glob(f"*-{name}.png")) - before)
+        if len(pictures) != len(scanned):
+            raise InputError(
+                f"{folder}: got {len(pictures)} new {name} pictures from {len(scanned)} scans, so none was labelled. "
+                "Give --label the folder that `record --out` writes."
+            )
+        for picture, threats in zip(pictures, scanned, strict=True):
+            labels = [(threat.label, panel.box(threat)) for threat in threats if threat.side == side]
+            write_labels(picture.with_suffix(".xml"), picture.name, read_image(picture), labels)

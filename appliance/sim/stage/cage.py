@@ -1,0 +1,70 @@
+"""A simulated cage camera that sends a gauge pin, or one part after another, to whoever has the frame socket."""
+
+import itertools
+import math
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+
+import numpy as np
+
+from appliance.config.line import StationFile
+from appliance.decide.tracker import ID_PERIOD
+from appliance.errors import InputError
+from appliance.sim.cartridges.catalogue import Product
+from appliance.sim.cartridges.parts import Mark
+from appliance.sim.line import belt
+from appliance.sim.line.camera import Shot
+from appliance.sim.line.frame_sender import FrameSender
+
+SHOWS = ("pin", "good", "bad")
+STREAM = 0x57A6
+"""Sets these parts apart from those of any data set or `hil` run."""
+PIN_MM, PIN_LENGTH_MM = 8.0, 36.0
+PERIOD_S = 0.1
+PLAIN_MM, PLAIN_CONTRAST = 1.0, 12.0
+
+
+@contextmanager
+def staged_cage(config: StationFile, show: str, product: Product, seed: int) -> Iterator[None]:
+    camera = config.camera
+    if camera.type != "socket" or camera.host not in ("127.0.0.1", "localhost"):
+        raise InputError("the simulated camera needs a frame socket on loopback. Set 'camera: {type: socket}'.")
+    supply, over = product.supply(seed, float(show == "bad"), stream=STREAM), threading.Event()
+    taken = threading.Event()
+
+    def picture(number: int) -> np.ndarray:
+        part = supply.part(number)
+        if show == "pin":
+            part = replace(part, shape=((0, PIN_MM), (PIN_LENGTH_MM, PIN_MM)), tilt=(0.0, 0.0))
+        elif show == "bad":
+            part = replace(part, defects=tuple(map(_plain, part.defects)))
+        taken.set()
+        return supply.render(part)
+
+    def feed() -> None:
+        """A part waits until the last has been taken, so a slow machine loses none."""
+        numbers = itertools.count(1)
+        while not over.wait(PERIOD_S):
+            if not sender.connected:
+                taken.set()
+            elif taken.is_set():
+                taken.clear()
+                number = next(numbers)
+                sender.send(Shot((number - 1) % ID_PERIOD + 1, time.monotonic(), belt.Part(number, 0)))
+
+    picture(0)  # The renderer is compiled before anybody waits for a frame.
+    with closing(FrameSender("127.0.0.1", camera.port, picture, lambda: None)) as sender:
+        threading.Thread(target=feed, name="feeder", daemon=True).start()
+        try:
+            yield
+        finally:
+            over.set()
+
+
+def _plain(mark: Mark) -> Mark:
+    """A known bad part is one that somebody picked out by eye."""
+    contrast = math.copysign(max(abs(mark.contrast), PLAIN_CONTRAST), mark.contrast)
+    return replace(mark, size_mm=max(mark.size_mm, PLAIN_MM), contrast=contrast)
