@@ -14,7 +14,7 @@ from appliance.decide.belt import BeltSettings
 from appliance.decide.events import OutputEvent, Panel, Status
 from appliance.outputs.controller_session import BEAT_S, ControllerSession
 from appliance.records import Verdict
-from appliance.settings import Settings
+from appliance.settings import LocalPath, Settings
 from firmware_io import serial_protocol as wire
 from firmware_io.conveyor import MAX_PARTS
 from firmware_io.serial_port import SerialPort
@@ -29,7 +29,7 @@ BITS_PER_ITEM, BITS_PER_S_IDLE = 500, 14_000
 
 class ControllerSettings(Settings):
     type: Literal["controller"]
-    device: str
+    device: LocalPath
     baud: int = Field(default=115_200, ge=9600, le=4_000_000)
     counts_per_mm: float = Field(gt=0, le=1000)
     debounce_ms: int = Field(default=1, ge=0, le=50)
@@ -100,7 +100,7 @@ def release_controller(settings: ControllerSettings, belt: BeltSettings) -> str:
     several times over a link that has just been proven.
     """
     session = _new_session(settings, belt)
-    with closing(SerialPort(settings.device, settings.baud)) as port:
+    with closing(SerialPort(str(settings.device), settings.baud)) as port:
         panels: list[Panel] = []
         while not panels:
             events = session.receive(port.read(BEAT_S) or b"", time.monotonic(), port.problem)
@@ -119,7 +119,7 @@ def _new_session(settings: ControllerSettings, belt: BeltSettings) -> Controller
 
 class ControllerOutput:
     def __init__(self, settings: ControllerSettings, belt: BeltSettings) -> None:
-        self._port = SerialPort(settings.device, settings.baud)
+        self._port = SerialPort(str(settings.device), settings.baud)
         self._session = _new_session(settings, belt)
         self._lock = threading.Lock()
         self._closed = threading.Event()

@@ -17,7 +17,7 @@ class ControllerTerminals:
     outputs: Collection[str] = wire.OUTPUTS
 
     def __init__(self, settings: ControllerSettings) -> None:
-        self._device, self._port = settings.device, SerialPort(settings.device, settings.baud)
+        self._device, self._port = settings.device, SerialPort(str(settings.device), settings.baud)
         self._decoder = wire.Decoder()
         self._count: int | None = None
 
