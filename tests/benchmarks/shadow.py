@@ -9,8 +9,8 @@ from appliance.journal.shadow import report
 from appliance.sim.running import Running
 from appliance.sim.scorecard import score
 
-rate, items = (int(word) for word in [*sys.argv[1:], *("300", "250")[len(sys.argv) - 1 :]])
-for sections in ({}, {"shadow": {"model": "cartridge"}}):
+rate, items = (int(word) for word in [*sys.argv[1:], *("240", "120")[len(sys.argv) - 1 :]])
+for sections in ({}, {"shadow": {"model": "cartridge"}}) * 2:  # In turns, to show how much is the box's own noise.
     with tempfile.TemporaryDirectory() as folder:
         with Running("line", Path(folder), sections, rate=rate, items=items) as plant:
             card = score(plant.finish(all_items=True))

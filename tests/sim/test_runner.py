@@ -10,6 +10,9 @@ from appliance.config.station import template
 from appliance.errors import InputError
 from appliance.records import Verdict
 from appliance.sim.faults import schedule
+from appliance.sim.line.belt import End, Part
+from appliance.sim.line.scoring import Entry
+from appliance.sim.line.scoring import fates as fates_of
 from appliance.sim.rig import Rig
 from appliance.sim.scorecard import Fate, Outcome, describe, score, write_trace
 from appliance.sim.trial import Trial
@@ -65,6 +68,20 @@ def test_the_scorecard_counts_by_where_items_ended(tmp_path):
     write_trace(tmp_path / "trace", outcome)
     last = json.loads((tmp_path / "trace").read_text().splitlines()[-1])
     assert (last["item"], last["escaped"], last["end"]) == (6, True, "bin")
+
+
+def test_a_challenge_sample_is_no_product_and_escapes_even_with_a_pass():
+    def part(number, end):
+        return Part(number, 0, triggered=number, tags=[number], frames={number: 0}, end=end)
+
+    parts = [part(1, End.GOOD_BIN), part(-1, End.REJECT_BIN), part(-2, End.GOOD_BIN)]
+    entries = [
+        Entry(1, 1, 1, Verdict.PASS, "", None),
+        Entry(-1, -1, -1, Verdict.REJECT, "", None, sample=True),
+        Entry(-2, -2, -2, Verdict.PASS, "", None),
+    ]
+    card = score(Outcome(fates_of(parts, lambda _: False, entries, lambda _: True, 1), {}, 1))
+    assert [card[key] for key in ("items", "passed", "false_rejects", "escapes", "unaccounted")] == [1, 1, 0, 1, 1]
 
 
 @pytest.mark.parametrize("left", ["io", "source"])
