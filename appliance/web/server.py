@@ -4,7 +4,7 @@ import errno
 import logging
 import socket
 import threading
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import uvicorn
 from starlette.applications import Starlette
@@ -15,6 +15,7 @@ from starlette.responses import Response
 from appliance.decide.live import Live, Orders, Seen
 from appliance.errors import InputError
 from appliance.journal.settings import JournalSettings
+from appliance.web.address import announced
 from appliance.web.api import live_routes
 from appliance.web.connections import BoundedProtocol
 from appliance.web.guard import Guard, refusal
@@ -23,7 +24,7 @@ from appliance.web.metrics import Metrics
 from appliance.web.pages import page_routes
 from appliance.web.reviews import review_routes
 from appliance.web.settings import USUAL_PORT, WebSettings
-from appliance.web.tokens import address_path, provide_tokens, token_path, write_private
+from appliance.web.tokens import provide_tokens, token_path
 from appliance.web.watch import Watch
 
 log = logging.getLogger(__name__)
@@ -64,8 +65,8 @@ class Server:
             timeout_graceful_shutdown=1,
         )
         self._uvicorn, listener = uvicorn.Server(config), _listen(settings)
-        self.address, self._address_file = _address(settings, listener.getsockname()[1]), address_path(journal.path)
-        write_private(self._address_file, self.address + "\n")
+        self.address, self._announcement = _address(settings, listener.getsockname()[1]), ExitStack()
+        self._announcement.enter_context(announced(journal.path, self.address))
         self._thread = threading.Thread(target=self._uvicorn.run, args=([listener],), name="web", daemon=True)
         self._thread.start()
         log.info("the status page is at %s", self.address)
@@ -79,7 +80,7 @@ class Server:
 
     def close(self) -> None:
         self._uvicorn.should_exit = True
-        self._address_file.unlink(missing_ok=True)
+        self._announcement.close()
         self._thread.join(3)
 
 

@@ -1,4 +1,4 @@
-"""The two secrets of a station's pages, and the files beside the journal that lead to them.
+"""The two secrets of a station's pages.
 
 - The operator's token is made on first use and lives in one file, which other users cannot read. It is in no setting,
   so it cannot reach the journal.
@@ -37,11 +37,6 @@ class Tokens:
 
 def token_path(settings: WebSettings, journal: Path) -> Path:
     return settings.token_file or journal.with_name(journal.name + "-token")
-
-
-def address_path(journal: Path) -> Path:
-    """Holds the pages' address while they are served."""
-    return journal.with_name(journal.name + "-web")
 
 
 def provide_tokens(path: Path) -> Tokens:

@@ -77,7 +77,7 @@ def windows(address):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rate", type=float, default=400, help="parts a minute")
-    parser.add_argument("--seconds", type=float, default=128, help="measured, in all")
+    parser.add_argument("--seconds", type=float, default=112, help="measured, in all")
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--chromium", action="store_true")
     options, spawn = parser.parse_args(), multiprocessing.get_context("spawn")

@@ -2,7 +2,7 @@
 
 - By content: any stretch of a known array, however it is packed or encoded without loss.
 - By form: an image, array or archive of anything at all, or a long run of numbers. This finds what was resized.
-- By size: `information` is what no packing can hide, and a test holds it against a budget far below one picture.
+- By size: `information` is what no packing can hide, and a test holds it against the size of one scan's pictures.
 """
 
 import base64

@@ -61,6 +61,22 @@ def test_the_line_page_follows_the_station_and_keeps_words_as_text(browser, stat
     assert line.orders == [Order(verb="reset", actor=actor), Order(verb="lot", value="L-7", actor=actor)]
 
 
+def test_a_challenge_is_started_and_ended_on_a_station_that_has_one(browser, station):
+    line = station()
+    browser.open(signed_in(line))
+    browser.shows("#state", "Running")
+    assert browser.each("#challenge", "node.hidden") == [True]
+    line.show(gauges={"challenge_open": 0})
+    browser.click("#challenge")
+    browser.click("dialog .primary")
+    browser.wait(lambda: line.orders)
+    line.show(gauges={"challenge_open": 1})
+    browser.shows("#challenge", "Count the bin")
+    browser.click("#challenge")
+    browser.find("dialog input").send_keys("4\n")
+    browser.wait(lambda: [order.value for order in line.orders] == ["", "4"])
+
+
 class Cable:
     """Carries connections to a port. When it is cut, they stay open and nothing moves."""
 

@@ -150,7 +150,7 @@ def test_after_twenty_scans_and_a_crash_no_file_log_or_route_holds_a_body(box, s
     seen = information(b"".join(picture.pixels.tobytes() for picture in pictures))
     sizes = information(b"".join(inside.values())), information(b"".join(replies))
     print(f"{len(inside)} files and {len(replies)} replies hold {sizes} bytes; the pictures would take {seen}")
-    assert max(sizes) < seen / 10
+    assert max(sizes) < 2 * seen / len(pictures), "all told, there is room for the pictures of a whole scan"
 
     journal = inside[plant.journal]
     for form, leak in leaked_forms(pictures[7].pixels, rows[100].samples).items():

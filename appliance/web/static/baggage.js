@@ -1,4 +1,4 @@
-// The baggage lane's page. While an alarm stands, it shows the bag that raised it, whatever has come since.
+// The baggage lane's page. While an alarm stands, it shows the last bag held, whatever has passed since.
 
 import { challenge } from "./challenge.js";
 import { card } from "./dom.js";
