@@ -19,7 +19,7 @@ from appliance.journal.writer import Journal
 from appliance.station.choices import Choices, place_for
 from appliance.station.crew import Crew, Pace, kind_of
 from appliance.station.orders import Client, NotRunning
-from appliance.station.process import become_owner
+from appliance.station.process import as_owner
 from appliance.station.samples import gate
 from appliance.station.shadow import check_shadow
 from appliance.station.shelf import clear_shelf, shelve
@@ -80,14 +80,11 @@ def prepare(
 
 def command_change(order: Order, file: Sections) -> Answer:
     """A promotion or rollback from a command, which may read a bundle that the service cannot, and so copies it."""
-    bundle = None
     if order.verb == "promote":
         name, job = _candidate(order, file)
-        bundle, order = load_bundle(name), order.model_copy(update={"job": job})
-    kind_of(file)  # Imported while this process can still read all that it could.
-    become_owner(file.journal.path)
-    if bundle is not None:
-        order = order.model_copy(update={"value": str(shelve(bundle, file.journal.path))})
+        bundle = load_bundle(name)
+        with as_owner(file.journal.path):
+            order = order.model_copy(update={"value": str(shelve(bundle, file.journal.path)), "job": job})
     try:
         return Client(file.journal.path).send(order)
     except NotRunning:
@@ -106,6 +103,7 @@ def _change_stopped(order: Order, file: Sections) -> Answer:
         except InputError as error:
             answer = Answer(False, str(error))
         audit(journal, order, answer)
+    with as_owner(file.journal.path):
         tidy(file, choices)
     return answer
 

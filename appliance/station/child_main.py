@@ -11,6 +11,7 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 
 _PR_SET_PDEATHSIG = 1
+LOWEST_NICE = 19
 STARTING_NICE = 5
 """Importing takes a second of CPU, which at the lowest priority a busy box would not spare for minutes."""
 
@@ -63,11 +64,15 @@ def _serve(link: Connection) -> int:
 
 
 def _lower_priority(nice: int) -> None:
-    """On Linux each thread has its own. A batch thread never takes the core from another by waking."""
+    """On Linux each thread has its own. A batch thread never takes the core from another by waking.
+
+    The lowest is idle too. Otherwise its core looks busy, and the live detector's threads crowd onto the others.
+    """
+    policy = os.SCHED_IDLE if nice == LOWEST_NICE else os.SCHED_BATCH
     for thread in map(int, os.listdir("/proc/self/task")):
         with suppress(OSError):
             os.setpriority(os.PRIO_PROCESS, thread, max(nice, os.getpriority(os.PRIO_PROCESS, thread)))
-            os.sched_setscheduler(thread, os.SCHED_BATCH, os.sched_param(0))
+            os.sched_setscheduler(thread, policy, os.sched_param(0))
 
 
 if __name__ == "__main__":

@@ -33,8 +33,8 @@ from appliance.station.service import Service, reloading
 log = logging.getLogger(__name__)
 
 LOOP_S = 5.0
-PACE_S = 5.0
-"""A line with no time to spare still gives a step this often, so that it can be handed a faster bundle."""
+PACE_S, PACE_ITEMS = 5.0, 8
+"""A line with no time to spare still allows a step after the lesser of these, so it can be handed a faster bundle."""
 MAX_LOT = 128
 T = TypeVar("T")
 _LIVE = TypeAdapter(Live)
@@ -225,7 +225,7 @@ class Desk:
         self.bulletin.companions.arrange(self.config, checksum)
 
     def _pace(self) -> None:
-        until = time.monotonic() + PACE_S
+        until = time.monotonic() + min(PACE_S, PACE_ITEMS * max(self.crew.seconds.values(), default=PACE_S))
         while self._loop and not self._loop.idle and time.monotonic() < until:
             time.sleep(0.003)
         if self._service.stopping.is_set():

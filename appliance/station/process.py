@@ -4,6 +4,8 @@ import ctypes
 import os
 import resource
 import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -28,13 +30,17 @@ def budget_threads(threads: int) -> None:
     sys.setswitchinterval(0.001)
 
 
-def become_owner(journal: Path) -> None:
-    """Root takes on the station's user, so that the service can use and replace whatever is then written."""
+@contextmanager
+def as_owner(journal: Path) -> Iterator[None]:
+    """Root acts as the station's user, so that the service can use and replace what is written beside its journal."""
     owned = next((path for path in (journal, journal.parent) if path.exists()), None)
-    if os.geteuid() == 0 and owned and (owner := owned.stat()).st_uid != 0:
-        os.setgroups([])
-        os.setgid(owner.st_gid)
-        os.setuid(owner.st_uid)
+    with ExitStack() as stack:
+        if os.geteuid() == 0 and owned and (owner := owned.stat()).st_uid != 0:
+            stack.callback(os.setegid, os.getegid())
+            os.setegid(owner.st_gid)
+            stack.callback(os.seteuid, 0)
+            os.seteuid(owner.st_uid)
+        yield
 
 
 def forbid_core_dumps() -> None:

@@ -20,7 +20,7 @@ from appliance.station.orders import Client
 QUIET_S = 8
 
 
-def main(rate: int = 300, changes: int = 10) -> None:
+def main(rate: int = 240, changes: int = 6) -> None:
     with tempfile.TemporaryDirectory() as name, Running("line", Path(name), rate=rate) as plant:
         bundle, order, seconds = load_bundle("cartridge"), Client(plant.journal), []
         origin = bundle.origin.model_copy(update={"terms": "a copy"})

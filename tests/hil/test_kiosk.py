@@ -38,7 +38,7 @@ def test_disturbed_people_are_held_and_the_others_pass(hil, tmp_path):
     assert all(cause in fate["reasons"][0] for cause, fate in zip(causes, fates[1:], strict=False))
     # The station was killed with a scan in memory. One panel's picture is 24 kB, and its echo a megabyte.
     written = {file.name: file.stat().st_size for file in (tmp_path / "run").iterdir() if "reserve" not in file.name}
-    assert {name.split(".")[0] for name in written} == {"journal", "station"}
+    assert {name.lstrip(".").split(".")[0] for name in written} == {"journal", "station"}
     assert written["station.log"] < 8000
 
 

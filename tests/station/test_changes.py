@@ -1,6 +1,9 @@
 """Reload, promote and rollback."""
 
+import os
 import shutil
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -93,6 +96,16 @@ def test_a_stopped_station_is_promoted_through_the_same_gate(station, linesift):
     assert "challenge test failed" in linesift("promote", station.path, station.bundle("blind")).stderr
     assert linesift("promote", station.path, station.bundle("strict")).exit_code == 0
     assert station.start().part() == "reject"
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as another user")
+def test_roots_copy_of_a_private_bundle_belongs_to_the_stations_user(station, linesift):
+    with tempfile.TemporaryDirectory() as folder:
+        os.chown(folder, 54321, 54321)
+        station.edit(journal={"path": f"{folder}/journal.db"})
+        assert linesift("promote", station.path, station.bundle("strict")).exit_code == 0
+        assert {path.stat().st_uid for path in Path(folder).glob("journal.db-bundles/**/*")} == {54321}
+    assert (os.geteuid(), os.getegid()) == (0, os.getgid())
 
 
 def test_an_edit_of_the_file_ends_a_promotion_for_good(station):
