@@ -1,18 +1,22 @@
-"""The watch with a real journal, through restarts. The judges are stand-ins, and the frames are whole ones."""
+"""The watch with a real journal, through restarts. But for the last test, the judges are stand-ins."""
 
 from contextlib import contextmanager
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import yaml
 
+from appliance.config.jobs import INSPECTION_TEXT, Inspection
 from appliance.decide.drift import LEARN, WINDOW
 from appliance.decide.drift_settings import DriftSettings
 from appliance.journal.reader import Reader
 from appliance.journal.settings import JournalSettings
 from appliance.journal.writer import Journal
 from appliance.records import Judgement, Verdict
+from appliance.sim.line.scene import RenderedScene
 from appliance.station.drift import Drift
+from appliance.station.judge import open_judges
 
 SCENE = np.pad(np.full((20, 20), 150.0), 20, constant_values=60)
 GOOD = Judgement(Verdict.PASS, score=0.2)
@@ -105,3 +109,20 @@ def test_turning_it_off_and_on_forgets_nothing(running):
         assert station.see(2 * LEARN, 0.6) == GOOD and not station.drift.fault(0)
         station.drift.configure(DriftSettings())
         assert station.see(1, 0.6).verdict is Verdict.FAULT
+
+
+@pytest.mark.slow
+def test_a_fogging_lens_warns_while_parts_still_pass_and_then_passes_none(running):
+    scene, judges = RenderedScene(4, 0, 0), open_judges(Inspection(**yaml.safe_load(INSPECTION_TEXT)), threads=1)
+    scene.age({LEARN + 10: "lens-fog"}, LEARN + 210)
+    seen = []
+    with running() as station:
+        station.drift.attach(judges)
+        while [level for level, _ in seen[-5:]] != [2] * 5:
+            judgement = judges[0](scene.picture(len(seen) + 1), simulated=True)
+            seen.append((station.drift.gauges(0)["drift_level"], judgement))
+            assert len(seen) < LEARN + 130, "by now the fog is at 0.6"
+    levels = [level for level, _ in seen]
+    assert levels == sorted(levels) and levels.index(1) > LEARN + 10
+    assert sum(judgement.verdict is Verdict.PASS for level, judgement in seen if level == 1) > 20
+    assert all(judgement.reason.startswith("drift: focus") for level, judgement in seen if level == 2)
