@@ -1,7 +1,6 @@
 """`linesift journal`."""
 
 import json
-import os
 import re
 import sys
 from collections.abc import Iterable
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from appliance.cli.options import json_option
+from appliance.cli.order import signed
 from appliance.errors import InputError
 
 if TYPE_CHECKING:
@@ -76,12 +76,12 @@ def command(file: Path, last: int | None, as_json: bool, as_csv: bool, **given: 
     """Show what a station recorded, oldest first. It may be running."""
     from dataclasses import fields
 
-    from appliance.config.station import load_head
+    from appliance.config.station import journal_of
     from appliance.journal.reader import Reader, Search
 
     search = Search(**{field.name: given.pop(field.name) for field in fields(Search)})
     task = _task(given, as_json, as_csv, search)
-    path = load_head(file).journal.path if file.suffix.lower() in (".yaml", ".yml") else file
+    path = journal_of(file) if file.suffix.lower() in (".yaml", ".yml") else file
     with Reader(path) as reader:
         if task in ("images", "review", "export", "export_frames") and reader.kind() == "kiosk":
             raise InputError(f"{file}: is a kiosk's, which keeps no image. Train it on scans of a phantom.")
@@ -95,7 +95,7 @@ def command(file: Path, last: int | None, as_json: bool, as_csv: bool, **given: 
         elif task in ("export", "export_frames"):
             _say(_export(path, search, given["job"], last, given[task], labelled=task == "export"), as_json)
         elif task == "review":
-            _show(_review(path, *given["review"], given["truth"], given["boxes"]), as_json)
+            _show(_review(path, given["review"], given["truth"], given["boxes"]), as_json)
         elif as_csv:
             _show_csv(_rows(reader, task, search, None, last), task == "events", search, given["semicolons"])
         else:
@@ -131,12 +131,12 @@ def _rows(reader: "Reader", task: str, search: "Search", job: int | None, last: 
     return reader.accounts(search, last)
 
 
-def _review(path: Path, epoch: int, item: int, truth: str, boxes: Any) -> "list[Row]":
+def _review(path: Path, which: tuple[int, int], truth: str, boxes: Any) -> "list[Row]":
     from appliance.journal.album import Album
 
     with Album(path) as album:
-        album.review(epoch, item, truth, boxes, f"uid {os.getuid()}")
-        return [kept] if (kept := album.get(epoch, item)) else []
+        album.review(*which, truth, boxes, signed(verb="status").actor)
+        return [kept] if (kept := album.get(*which)) else []
 
 
 def _export(

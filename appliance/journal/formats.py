@@ -84,7 +84,7 @@ def text_line(row: Row) -> str:
     else:
         words = [f"{row.epoch}-{row.item:<7} {row.verdict:<6}"]
         if isinstance(row, Kept):
-            words += [str(row.frame), row.review and f"(reviewed: {row.review.verdict})"]
+            words += [str(row.frame), f"(reviewed: {row.review.verdict})" if row.review else None]
         else:
             words += [row.sample and f"(challenge: {row.sample})", row.tag and f"[{row.tag}]"]
         words.append(row.reason or ", ".join(f"{finding.label} {finding.score:.2f}" for finding in row.findings))

@@ -48,8 +48,8 @@ class Plan:
 
 def plan(search: Search) -> Plan:
     table = "items" if search.label is None else "labels"
-    terms = {"label = ?": search.label, "lot = ?": search.lot, "tag = ?": search.tag, "verdict = ?": search.verdict}
-    terms |= when(search, f"{table}.at")
+    terms = when(search, f"{table}.at")
+    terms |= {"label = ?": search.label, "lot = ?": search.lot, "tag = ?": search.tag, "verdict = ?": search.verdict}
     key = f"{table}.at"
     if search.label is not None:
         source = WITH_LABELS + (" CROSS JOIN samples AS wanted ON wanted.id = items.id" if search.samples else "")

@@ -13,7 +13,7 @@ import pytest
 
 from appliance.cage.settings import WholeViews
 from appliance.cage.surface import Surface
-from appliance.datasets.folder import read_origin, read_splits
+from appliance.datasets.folder import read_folder, read_origin, read_splits
 from appliance.decide.live import Seen
 from appliance.errors import InputError
 from appliance.journal import schema
@@ -164,7 +164,8 @@ def test_reviews_are_audited_and_exported_as_a_folder_that_training_reads(path, 
     assert "1-1 confirmed" in audit and "1-2 corrected: reject -> pass" in audit and "<gün> at 5,8,64,30" in audit
     done = linesift("journal", path, "--export", tmp_path / "out", "--json")
     assert json.loads(done.stdout)["left_out"] == 1
-    samples = {int(each.path.stem.split("-")[3]): each for split in read_splits(tmp_path / "out") for each in split}
+    assert all(read_splits(tmp_path / "out"))
+    samples = {int(each.path.stem.split("-")[3]): each for each in read_folder(tmp_path / "out")}
     assert {item: each.labels for item, each in samples.items()} == {
         1: (("knife", (10, 20, 50, 60)),),
         2: (),

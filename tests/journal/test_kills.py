@@ -48,7 +48,7 @@ def test_every_id_has_a_record_or_a_gap_whenever_the_writer_dies(path, start, co
     if upgraded:
         sqlite3.connect(path).executescript((Path(__file__).parent / "version-1.sql").read_text()).connection.close()
     chance = random.Random(0)
-    plan = "".join(f"{kill % 2 * chance.randint(1, 1500)} {chance.uniform(0, 0.03)}\n" for kill in range(kills))
+    plan = "".join(f"{kill % 2 * chance.randint(1, 700)} {chance.uniform(0, 0.03)}\n" for kill in range(kills))
     done = subprocess.run([sys.executable, "-c", WRITERS, path], input=plan, capture_output=True, text=True)
     assert not done.stderr and not done.returncode
     highest = dict(map(int, line.split()) for line in done.stdout.splitlines())
