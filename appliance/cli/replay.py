@@ -33,6 +33,8 @@ def command(
     from appliance.cage.settings import CageViews
     from appliance.config.jobs import Inspection
     from appliance.sources.recording import read_recording
+    from appliance.station.candidates import job_with
+    from appliance.station.choices import in_force
     from appliance.station.judge import Judge
     from appliance.station.recorder import judge_takes, save_views
 
@@ -40,7 +42,9 @@ def command(
         raise InputError(f"{station}: is a {config.kind} station, which has no camera. Give a line's station file.")
     takes = read_recording(recording)
     with naming(station):
-        chosen = config.numbered(next(number for number in (job, takes[0].job, config.job) if number is not None))
+        config = in_force(config)
+        number = next(number for number in (job, takes[0].job, config.job) if number is not None)
+        chosen = config.numbered(number)
     if cut_views:
         if not isinstance(config.views, CageViews):
             raise InputError(f"{station}: has one view a frame, so there is nothing to cut. Label the frames.")
@@ -49,7 +53,9 @@ def command(
         click.echo(json.dumps(summary) if as_json else f"The views of {count} frames are in {cut_views}")
         return
     with naming(station):
-        judge = Judge(chosen.model_copy(update={"model": model or chosen.model}), config.views, config.threads)
+        if not (model or chosen.model):
+            raise InputError("has no live bundle. Give --model BUNDLE.")
+        judge = Judge(job_with(config, model, number) if model else chosen, config.views, config.threads)
     counts: Counter[str] = Counter()
     for take, judgement in judge_takes(judge, recording, takes):
         changed = take.verdict not in (None, judgement.verdict)

@@ -3,19 +3,19 @@
 Its model gives a map of oddness, in which an ordinary spot is near 0. Scores are a rising function of oddness that
 never levels off, so that two bad parts can still be ranked. They are THRESHOLD at the oddness that teaching chose.
 
-A bundle of the `marks` method judges the cage's views. It takes a whole cage frame too, and cuts the views itself.
+A bundle for the cage judges views. If it was taught on frames it takes those too, and cuts the views itself.
 """
 
 import math
 from collections.abc import Sequence
-from typing import Literal
 
 import cv2
 import numpy as np
 import onnxruntime
 
+from appliance.cage.outline import misfit
 from appliance.cage.quality import Unusable
-from appliance.cage.settings import BINNING, CageViews, Outline
+from appliance.cage.settings import BINNING, CageViews, Outline, WholeViews
 from appliance.cage.surface import Surface
 from appliance.cage.unroll import MARGIN, NEUTRAL, SPAN, project
 from appliance.detect.bundle import Bundle
@@ -29,8 +29,6 @@ THRESHOLD = 0.5
 METADATA = "taught"
 PATCH = 14
 """Pixels a side of the feature network's patches."""
-MOST_PATCHES = 1200
-"""Bounds the time that a picture can take. A larger one is shrunk."""
 _MOST_SPOTS = 16
 _STEEPNESS = 3.0
 _FRAME_CELL = 16
@@ -39,14 +37,22 @@ _FRAME_CELL = 16
 class Taught(Settings):
     """`usual` is the oddness of the median good part, and `limit` that from which a part rejects.
 
-    `cage` is the layout of the frames that it was taught on, and `outline` the shape of their parts.
+    A bundle for whole pictures shrinks them to `patches`. One that was taught on cage frames has their layout in
+    `cage`, and the shape of their parts in `outline`.
     """
 
-    method: Literal["patches", "marks"]
     usual: float
     limit: float
+    patches: int | None = None
     cage: CageViews | None = None
     outline: Outline | None = None
+
+    def outline_for(self, views: CageViews | WholeViews) -> Outline | None:
+        """The outline at a station's scale, which teaching may only have assumed."""
+        if not (self.outline and self.cage and isinstance(views, CageViews)):
+            return None
+        points = np.array(self.outline.points_mm) * views.mm_per_px / self.cage.mm_per_px
+        return self.outline.model_copy(update={"points_mm": tuple(map(tuple, points.round(3).tolist()))})
 
     def score(self, oddness: np.ndarray) -> np.ndarray:
         return THRESHOLD + np.arctan(_STEEPNESS * (oddness - self.limit) / (self.limit - self.usual)) / math.pi
@@ -67,11 +73,12 @@ def as_view(pixels: np.ndarray, rows: int, columns: int) -> tuple[np.ndarray, in
     return cv2.resize(tall, (columns, rows), interpolation=cv2.INTER_LINEAR)[:, :, None], blank
 
 
-def as_patches(pixels: np.ndarray) -> np.ndarray:
-    """A picture stretched to a whole number of patches each way, with three channels."""
+def as_patches(pixels: np.ndarray, most: int) -> np.ndarray:
+    """A picture with three channels and a whole number of patches each way, shrunk to about `most` if it has more."""
     sides = np.array(pixels.shape[1::-1]) / PATCH
-    sides = np.rint(sides * min(1, math.sqrt(MOST_PATCHES / sides.prod()))).clip(1, MOST_PATCHES // 8)
-    fitted = cv2.resize(pixels, (PATCH * sides.astype(int)).tolist(), interpolation=cv2.INTER_CUBIC)
+    shrink = min(1, math.sqrt(most / sides.prod()))
+    size = PATCH * np.rint(sides * shrink).clip(2, most // 2).astype(int)
+    fitted = cv2.resize(pixels, size.tolist(), interpolation=cv2.INTER_AREA if shrink < 0.7 else cv2.INTER_CUBIC)
     return fitted if fitted.ndim == 3 else cv2.cvtColor(fitted, cv2.COLOR_GRAY2BGR)
 
 
@@ -90,8 +97,8 @@ class TaughtReader:
         cage = self._taught.cage
         if cage and pixels.shape[:2] == (cage.height, cage.width):
             return self._frame(pixels[:, :, 0], cage, floor)
-        if self._taught.method == "patches":
-            return self._found(as_patches(pixels), 0, pixels, floor)
+        if self._taught.patches:
+            return self._found(as_patches(pixels, self._taught.patches), 0, pixels, floor)
         if pixels.shape[1] >= 2 * self._view_size[1]:  # a frame, but of another cage
             return _unusable(pixels)
         return self._found(*as_view(pixels, *self._view_size), pixels, floor)
@@ -127,12 +134,15 @@ class TaughtReader:
             [Detection(LABEL, score, tuple(box)) for score, box in zip(seen.scores, seen.boxes, strict=True)]
             for seen in views
         ]
-        findings = sorted(surface.findings(spots), key=lambda finding: -finding.score)
+        scored = [(finding.score, finding.box) for finding in surface.findings(spots)]
+        if self._taught.outline and misfit(surface.part, self._taught.outline, cage.mm_per_px):
+            scored.append((1, (0, 0, cage.width, cage.height)))
+        scored.sort(key=lambda pair: -pair[0])
         return Found(
-            np.max([seen.peaks for seen in views], axis=0),
-            np.zeros(len(findings), int),
-            np.array([finding.score for finding in findings]),
-            np.reshape([finding.box for finding in findings], (-1, 4)),
+            np.array([max([*(seen.peaks[0] for seen in views), *(score for score, _ in scored)])]),
+            np.zeros(len(scored), int),
+            np.array([score for score, _ in scored]),
+            np.array([box for _, box in scored]).reshape(-1, 4),
             _on_frame(surface, np.array([seen.heat for seen in views])),
             (self._view_size[0], self._view_size[1] * len(views)),
         )

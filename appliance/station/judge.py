@@ -1,9 +1,11 @@
-"""From a frame to a judgement: views, detector, rules.
+"""From a frame to a judgement: views, bundles, rules.
 
 Invariants:
 - PASS comes from one place, the rules, and only after every check of the frame and the part has held.
 - A judge never raises. Whatever goes wrong is a FAULT, so a bug cannot let an item through.
 - A bundle judges only the sensor, subject and scale on its card, and a simulated one only a simulated sensor.
+- A taught bundle beside a detector only adds findings. An anomaly inside a box of the detector's is that finding
+  seen again, and is left to the rules for its label.
 """
 
 import hashlib
@@ -23,9 +25,12 @@ from appliance.config.jobs import Inspection, Job
 from appliance.detect.bundle import load_bundle
 from appliance.detect.detector import Detector
 from appliance.detect.second_look import look_twice
+from appliance.detect.taught import taught_in
 from appliance.errors import InputError
-from appliance.records import Finding, Judgement, Verdict
+from appliance.records import Detection, Finding, Judgement, Verdict
 
+_SLACK_CELLS = 2
+"""An anomaly's box is made of the heat map's cells, and overhangs its cause by up to this many."""
 log = logging.getLogger(__name__)
 
 
@@ -48,7 +53,13 @@ class Judge:
         _check_rules(job, views, {name for bundle in self.bundles for name in bundle.classes})
         self._rejecting = {name for bundle in self.bundles for name in bundle.rejecting}
         self._views, self.repeats = views, repeats or _repeats(views)
-        self._detector = Detector(self.bundle, threads)
+        if any(bundle.manifest.arch != "taught" for bundle in self.bundles[1:]):
+            raise InputError(
+                f"{job.taught}: is no taught bundle. Under 'taught', name one that 'linesift teach' wrote."
+            )
+        self._detectors = [Detector(bundle, threads) for bundle in self.bundles]
+        self._taught = taught_in(self.bundles[-1])
+        self._outline = job.outline or (self._taught.outline_for(views) if self._taught else None)
         self.seconds(runs=1)
 
     @property
@@ -92,7 +103,9 @@ class Judge:
 
     def seconds(self, runs: int = 5) -> float:
         """The median time that a made-up frame of the right size takes on this box."""
-        pixels, views = card(self._views, self.job.outline)
+        pixels, views = card(self._views, self._outline)
+        if isinstance(views, WholeViews) and self._taught and self._taught.cage:  # its reader cuts the views
+            pixels = card(self._taught.cage, self._taught.outline)[0]
         times = []
         for _ in range(runs):
             started = time.monotonic()
@@ -106,18 +119,35 @@ class Judge:
             return surface, self._judge_part(surface)
         check_size(pixels, views.width, views.height)
         check_whole(pixels, views)
-        (seen,) = self._detector.detect([pixels])
+        (detections,), score = self._detect([pixels], twice=False)
         findings = []
-        for found in seen.detections:
+        for found in detections:
             x0, y0, x1, y1 = found.box
             size = views.mm_per_px and round(max(x1 - x0, y1 - y0) * views.mm_per_px, 2)
             findings.append(Finding(found.label, found.score, found.box, size_mm=size))
-        return None, self.job.rules.apply(findings, self._rejecting, seen.score)
+        return None, self.job.rules.apply(findings, self._rejecting, score)
+
+    def _detect(self, views: list[np.ndarray], twice: bool) -> tuple[list[list[Detection]], float]:
+        """Each view's detections by every bundle, and the highest score."""
+        found: list[list[Detection]] = [[] for _ in views]
+        scores = []
+        for detector in self._detectors:
+            if twice and detector.bundle.manifest.arch != "taught":
+                found, score = look_twice(detector, views)
+                scores.append(score)
+                continue
+            for view, named, seen in zip(views, found, detector.detect(views), strict=True):
+                if seen.verdict is Verdict.FAULT:
+                    raise Unusable(f"wrong picture: '{detector.bundle.name}' cannot judge it; check the key 'views'")
+                slack = 0 if seen.heat is None else _SLACK_CELLS * len(view) / len(seen.heat)
+                named += [spot for spot in seen.detections if not any(_within(spot, one, slack) for one in named)]
+                scores.append(seen.score)
+        return found, max(scores)
 
     def _judge_part(self, surface: Surface) -> Judgement:
-        detections, score = look_twice(self._detector, list(surface.views))
+        detections, score = self._detect(list(surface.views), twice=True)
         judgement = self.job.rules.apply(surface.findings(detections), self._rejecting, score)
-        reason = self.job.outline and misfit(surface.part, self.job.outline, surface.cage.mm_per_px)
+        reason = self._outline and misfit(surface.part, self._outline, surface.cage.mm_per_px)
         # Large marks are the rarest in training and the plainest to measure, so they are not left to the detector.
         passing = not reason and judgement.verdict is Verdict.PASS
         if passing and (level := surface.unlike_level(judgement.findings)) > surface.cage.max_unlike_level:
@@ -130,6 +160,11 @@ def open_judges(inspection: Inspection, threads: int = 2) -> dict[int, Judge]:
     repeats = _repeats(inspection.views)
     jobs = {number: job for number, job in inspection.all_jobs.items() if job.model}
     return {number: Judge(job, inspection.views, threads, repeats) for number, job in jobs.items()}
+
+
+def _within(spot: Detection, other: Detection, slack: float) -> bool:
+    outwards = np.subtract(spot.box, other.box) * (-1, -1, 1, 1)
+    return bool(outwards.max() <= slack)
 
 
 def _fault(error: Exception) -> Judgement:

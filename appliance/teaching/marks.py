@@ -1,0 +1,104 @@
+"""Learns which marks a good turned part may carry, from the cage's flattened views.
+
+A view of a good part is noise, dust and a trace of shading, so there is no pattern to remember. What is learnt is how
+strongly each filter answers at each height and angle, and how far past that a good part's worst spot goes. Dust thus
+raises the bar for the smallest filters alone, and a shoulder's shading only on the shoulder.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from tqdm import tqdm
+
+from appliance.cage.unroll import NEUTRAL
+from appliance.detect.detector import open_session
+from appliance.detect.reader import INPUT
+from appliance.detect.taught import as_view
+from appliance.teaching.filters import CELLS, SAFE_STEPS, answers
+from appliance.teaching.graph import Graph, single
+
+_FOLDS = 5
+_SPARE_ROWS = 32
+"""A view's height is rounded up to this, so a good part may come one step taller than any that was taught."""
+_HEADROOM = 4
+"""A filter's range, in the strongest answers of a usual part. The limit lies well inside it."""
+_LEAST_SPREAD = 0.4
+
+
+class _Bar(NamedTuple):
+    """A cell's oddness is (answer - level) * gain. Both are [filter, row, column]."""
+
+    level: np.ndarray
+    gain: np.ndarray
+
+
+class Marks:
+    """`parts` holds each part's views. Methods take the indices of the parts to learn from."""
+
+    def __init__(self, parts: Sequence[Sequence[np.ndarray]], threads: int) -> None:
+        rows, columns = np.quantile([view.shape for views in parts for view in views], 0.75, axis=0, method="lower")
+        self._size, self._threads = (int(rows) + _SPARE_ROWS, int(columns)), threads
+        probes = self._answers(parts[:: max(1, len(parts) // 5)], SAFE_STEPS)
+        strongest = [np.median(each.max((1, 2, 3))) + 1 for each in probes]
+        self._steps = [step * min(1, _HEADROOM * most / 255) for step, most in zip(SAFE_STEPS, strongest, strict=True)]
+        self._halvings = self._answers(tqdm(parts, "measuring", unit="part", delay=2), self._steps)
+
+    def held_out(self, kept: np.ndarray) -> np.ndarray:
+        """Each part's oddness, by what was learnt without it."""
+        oddness, folds = np.full(len(kept), -np.inf), np.arange(len(kept)) % _FOLDS
+        for fold in np.unique(folds):
+            held = folds == fold
+            for cells in self._halvings:
+                bar = _learn(cells[kept[~held]])
+                oddness[held] = np.maximum(oddness[held], ((cells[kept[held]] - bar.level) * bar.gain).max((1, 2, 3)))
+        return oddness
+
+    def network(self, kept: np.ndarray) -> tuple[Graph, str]:
+        graph, found = self._graph(self._steps)
+        maps = []
+        for answer, cells, cell in zip(found, self._halvings, CELLS, strict=True):
+            level, gain = (graph.floats(each.astype(np.float16)) for each in _learn(cells[kept]))
+            oddest = graph("ReduceMax", graph("Mul", graph("Sub", answer, level), gain), [1])
+            maps.append(graph("Resize", oddest, "", single([1, 1, *[cell / CELLS[0]] * 2]), mode="nearest"))
+        return graph, graph("Squeeze", graph("Max", *maps), [1])
+
+    def _graph(self, steps: Sequence[float]) -> tuple[Graph, list[str]]:
+        graph = Graph([1, *self._size, 1])
+        return graph, answers(graph, graph.floats(graph("Reshape", INPUT, [1, 1, *self._size])), steps)
+
+    def _answers(self, parts: Sequence[Sequence[np.ndarray]] | tqdm, steps: Sequence[float]) -> list[np.ndarray]:
+        """For each halving, [part, filter, row, column]: the strongest answer of any of the part's views."""
+        graph, found = self._graph(steps)
+        session, each_part = open_session(graph.model(found), self._threads), []
+        for views in parts:
+            runs = [session.run(None, {INPUT: as_view(view, *self._size)[0][None]}) for view in views]
+            each_part.append([np.max(cells, axis=0)[0].astype(np.uint8) for cells in zip(*runs, strict=True)])
+        return [np.array(cells) for cells in zip(*each_part, strict=True)]
+
+
+def is_view(pixels: np.ndarray) -> bool:
+    """Whether the cage cut this picture: it is NEUTRAL on the whole, and blank below the part's base."""
+    if pixels.ndim != 2 or any(side % _SPARE_ROWS for side in pixels.shape):
+        return False
+    change = np.abs(pixels.astype(np.int16) - NEUTRAL)
+    return bool(abs(np.median(pixels) - NEUTRAL) <= 4 and change[-4:].mean() < change[len(pixels) // 2 :].mean() / 2)
+
+
+def _learn(answers: np.ndarray) -> _Bar:
+    cells = answers.astype(np.float32)
+    # No height is held to be calmer than the middling one, since a part's ends and steps move a little.
+    level, spread = (
+        np.maximum(each, np.median(each, axis=1, keepdims=True))[:, :, None]
+        for each in (cells.mean((0, 3)), cells.std((0, 3)) + _LEAST_SPREAD)
+    )
+    cells -= level
+    cells /= spread
+    on_part = cells[:, :, answers.shape[2] // 4 :]
+    shift, stretch = on_part.mean((0, 2))[:, None], np.maximum(on_part.std((0, 2)), _LEAST_SPREAD)[:, None]
+    worst = ((cells.max(2) - shift[:, 0]) / stretch[:, 0]).max(2)
+    # A bad part that has not been found yet must not raise the bar enough to hide another.
+    middle, high = np.quantile(worst, (0.5, 0.8), axis=0, method="lower")
+    worst = np.minimum(worst, middle + 8 * np.maximum(high - middle, _LEAST_SPREAD))
+    usual, varies = worst.mean(0)[:, None, None], np.maximum(worst.std(0), _LEAST_SPREAD)[:, None, None]
+    return _Bar(level + spread * (shift + stretch * usual), 1 / (spread * stretch * varies))

@@ -1,0 +1,82 @@
+"""Builds the feature network that `teach` uses, from the published weights of DINOv2 ViT-S/14. Nothing is trained.
+
+It takes one levelled picture, whose sides are multiples of 14, and gives a vector for each patch: [rows, columns, 384].
+"""
+
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from appliance.detect.preprocess import GREY
+from appliance.detect.reader import INPUT
+from appliance.detect.taught import PATCH
+from appliance.teaching.graph import Graph, linear, single
+
+HUB_NAME = "facebook/dinov2-small"
+BLOCKS = 12
+_WIDTH, _HEADS, _GRID = 384, 6, 37
+_SPREAD = 40
+"""Grey levels of a levelled picture to one standard deviation of the pictures that the network was trained on."""
+
+Weights = Mapping[str, np.ndarray]
+
+
+def feature_network(weights: Weights, depths: Sequence[int] = (BLOCKS,)) -> bytes:
+    """It has an output after each of these numbers of blocks."""
+    graph = Graph([1, "h", "w", 3])
+    x, shape = _embed(graph, weights)
+    outputs = []
+    for block in range(max(depths)):
+        start = f"encoder.layer.{block}."
+        x = _block(graph, x, {name.removeprefix(start): each for name, each in weights.items() if start in name})
+        if block + 1 in depths:
+            patches = graph("Slice", graph("LayerNormalization", x, single(np.ones(_WIDTH))), [1], [1 << 30], [0])
+            outputs.append(graph("Reshape", patches, graph("Concat", graph("Slice", shape, [2], [4]), [-1], axis=0)))
+    return graph.model(outputs)
+
+
+def _embed(graph: Graph, weights: Weights) -> tuple[str, str]:
+    """The class token and the patches' tokens, and the shape [1, width, rows, columns] of the patches' grid."""
+    stem, bias = (weights[f"embeddings.patch_embeddings.projection.{name}"] for name in ("weight", "bias"))
+    planes = graph("Transpose", graph.floats(INPUT), perm=[0, 3, 1, 2])
+    planes = graph("Div", graph("Sub", planes, single(GREY)), single(_SPREAD))
+    grid = graph("Conv", planes, graph.floats(stem[:, ::-1].astype(np.float16)), bias, strides=[PATCH, PATCH])
+    first, places = np.split(weights["embeddings.position_embeddings"][0], [1])
+    shape = graph("Shape", grid)
+    places = graph.floats(places.T.reshape(1, _WIDTH, _GRID, _GRID).astype(np.float16))
+    grid = graph("Add", grid, graph("Resize", places, "", "", shape, mode="cubic"))
+    tokens = graph("Transpose", graph("Reshape", grid, [_WIDTH, -1]))
+    return graph("Concat", weights["embeddings.cls_token"][0] + first, tokens, axis=0), shape
+
+
+def _block(graph: Graph, x: str, weights: Weights) -> str:
+    def pair(name: str) -> tuple[np.ndarray, np.ndarray]:
+        return weights[f"{name}.weight"], weights[f"{name}.bias"]
+
+    def scaled(name: str, scale: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return pair(name)[0] * scale[:, None], pair(name)[1] * scale
+
+    ones = np.ones(_WIDTH)
+    scales = {"query": ones * (_WIDTH / _HEADS) ** -0.5, "key": ones, "value": ones}
+    joined = map(np.concatenate, zip(*(scaled(f"attention.attention.{n}", s) for n, s in scales.items()), strict=True))
+    heads = linear(graph, graph("LayerNormalization", x, *pair("norm1"), epsilon=1e-6), *joined)
+    heads = graph("Transpose", graph("Reshape", heads, [0, 3 * _HEADS, -1]), perm=[1, 0, 2])
+    query, key, value = graph.several(3, "Split", heads, num_outputs=3)
+    attention = graph("Softmax", graph("MatMul", query, graph("Transpose", key, perm=[0, 2, 1])))
+    mixed = graph("Reshape", graph("Transpose", graph("MatMul", attention, value), perm=[1, 0, 2]), [0, -1])
+    x = graph("Add", x, linear(graph, mixed, *scaled("attention.output.dense", weights["layer_scale1.lambda1"])))
+    hidden = linear(graph, graph("LayerNormalization", x, *pair("norm2"), epsilon=1e-6), *pair("mlp.fc1"))
+    return graph("Add", x, linear(graph, graph("Gelu", hidden), *scaled("mlp.fc2", weights["layer_scale2.lambda1"])))
+
+
+def published_weights() -> Weights:
+    from huggingface_hub import hf_hub_download
+    from safetensors.numpy import load_file
+
+    return load_file(hf_hub_download(HUB_NAME, "model.safetensors"))
+
+
+if __name__ == "__main__":
+    Path(sys.argv[1]).write_bytes(feature_network(published_weights()))
