@@ -110,7 +110,7 @@ class Album(Annex):
                 self.db.execute("UPDATE images SET shelf = ? WHERE id = ?", (shelf, added.lastrowid))
 
     def review(self, epoch: int, item: int, verdict: Verdict | str, boxes: Boxes | None, actor: str) -> Review:
-        """With `boxes` None, a reject takes the model's and a pass has none. A later review replaces an earlier."""
+        """With `boxes` None the model's stand, unless the item is corrected to a pass. The last review counts."""
         place = f"item {epoch}-{item}"
         gone = InputError(f"{place}: has no kept image in {self.folder}. Choose one that 'journal --images' lists.")
         if (kept := self.get(epoch, item)) is None:
@@ -119,7 +119,7 @@ class Album(Annex):
             raise InputError(f"{place}: a review's verdict is pass or reject. Give one of them.")
         found = [(finding.label, finding.box) for finding in kept.findings if finding.box]
         if boxes is None:
-            boxes = found if verdict == Verdict.REJECT else []
+            boxes = found if verdict in (Verdict.REJECT, kept.verdict) else []
         review = Review(Verdict(verdict), checked(boxes, kept.width, kept.height, place), masked(actor), _now())
         deed = "confirmed" if verdict == kept.verdict and list(boxes) in (found, []) else "corrected"
         drawn = "".join(f"; {label} at {','.join(f'{edge:.0f}' for edge in box)}" for label, box in review.boxes)

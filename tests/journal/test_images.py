@@ -156,6 +156,12 @@ def test_a_bad_review_is_refused(path, keep, verdict, boxes):
         assert album.newest(5, reviewed=False)[0].review is None
 
 
+def test_a_confirmed_pass_keeps_the_marks_that_were_excused(path, keep):
+    keep({1: replace(KNIFE, verdict=Verdict.PASS)})
+    with Album(path) as album:
+        assert album.review(1, 1, Verdict.PASS, None, "page").boxes == (("knife", (10, 20, 50, 60)),)
+
+
 def test_reviews_are_audited_and_exported_as_a_folder_that_training_reads(path, keep, linesift, tmp_path):
     keep(dict.fromkeys(range(1, 6), KNIFE) | {4: Judgement(Verdict.REJECT, "too long")})
     for item, *words in ((1, "reject"), (2, "pass"), (3, "reject", "--box", "<gün>:90,30,5,8"), (4, "reject")):
