@@ -1,15 +1,23 @@
 PYTHON ?= python3
 VENV ?= .venv
 PEERS ?= .venv-peers
+FUZZ_SECONDS ?= 20
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-slow fuzz lint bench
 
 demo: $(VENV)/.base
 	$(BIN)/linesift demo
 
 test: $(VENV)/.dev
-	$(BIN)/pytest
+	$(BIN)/pytest -m 'not slow'
+
+test-slow: $(VENV)/.dev
+	$(BIN)/pytest -m slow
+
+fuzz: $(VENV)/.dev
+	$(BIN)/pip install --quiet --editable '.[fuzz]'
+	$(BIN)/python -m tests.fuzz.run --seconds $(FUZZ_SECONDS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
