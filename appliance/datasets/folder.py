@@ -21,7 +21,7 @@ from appliance.datasets.voc import read_voc
 from appliance.datasets.yolo import class_names, read_yolo
 from appliance.detect.bundle import Origin
 from appliance.errors import InputError
-from appliance.pictures import SUFFIXES, files_under
+from appliance.pictures import SUFFIXES, files_under, image_files
 from appliance.settings import load_yaml
 
 ORIGIN = "origin.yaml"
@@ -77,6 +77,14 @@ def read_held_out(root: Path, flawed: bool = False) -> list[Sample]:
     """
     splits = _by_split(root, _read(root)[0] if flawed else read_folder(root))
     return splits["val"] or [sample for samples in splits.values() for sample in samples]
+
+
+def read_unheld(root: Path) -> list[Sample]:
+    """The images outside any `val` or `test` split, flawed ones too. The folder need have no labels."""
+    images, files = image_files([root]), files_under(root)
+    samples, _ = _from_sidecars(root, images, files) or _from_coco(root, images, files)
+    splits = _by_split(root, samples or [Sample(image, ()) for image in images])
+    return splits["train"] + splits[None]
 
 
 def read_origin(root: Path) -> Origin:
