@@ -64,6 +64,7 @@ def command(
     from appliance.config.line import StationFile
     from appliance.sources.cameras import open_source
     from appliance.sources.recording import write_index
+    from appliance.station.choices import in_force
     from appliance.station.judge import Judge
     from appliance.station.recorder import capture, judge_takes
 
@@ -73,17 +74,17 @@ def command(
         raise InputError(f"{out}: is not empty, and two recordings must not mix. Give a new folder.")
     number = config.job if job is None else job
     with naming(station):
-        chosen, source = config.numbered(number), open_source(config.camera)
+        chosen, source = in_force(config).numbered(number), open_source(config.camera)
         source.expose(chosen.exposure_us, None)
         takes = capture(source, out, frames, wait, every or (None if source.has_identity else 1))
     try:
-        judge = Judge(chosen, config.views, config.threads)
-        judge.require_sensor(all(take.simulated for take in takes))
+        if chosen.model:
+            judge = Judge(chosen, config.views, config.threads)
+            judge.require_sensor(all(take.simulated for take in takes))
+            for take, judgement in judge_takes(judge, out, takes):
+                take.verdict, take.score = judgement.verdict, judgement.score
     except InputError as error:
         click.echo(f"The frames were not judged: {error}", err=True)
-    else:
-        for take, judgement in judge_takes(judge, out, takes):
-            take.verdict, take.score = judgement.verdict, judgement.score
     write_index(out, (take.model_copy(update={"job": number}) for take in takes))
     saved = sum(take.file is not None for take in takes)
     summary = {"out": str(out), "frames": saved, "lost": len(takes) - saved, "judged": takes[0].verdict is not None}

@@ -27,7 +27,8 @@ def command(station: Path, last: int, every: bool, as_json: bool) -> None:
     journal = journal_of(station)
     if not (known := pairings(journal)):
         raise InputError(
-            f"{station}: no candidate has seen an item yet. Add 'shadow: {{model: BUNDLE}}', and run or reload it."
+            f"{station}: no candidate has seen an item yet. It needs 'shadow: {{model: BUNDLE}}', a start or a reload, "
+            "and some idle CPU; 'linesift status' shows any trouble."
         )
     for pairing in known if every else known[-1:]:
         if found := report(journal, pairing, last):
