@@ -2,10 +2,8 @@
 
 import math
 import zipfile
-import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from tokenize import TokenError
 from typing import IO, Any
 
 import numpy as np
@@ -37,7 +35,9 @@ def read_arrays(path: Path, names: Sequence[str], kind: str) -> dict[str, np.nda
             return arrays
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
         raise InputError(f"{path}: {error.strerror}. Check the path.") from None
-    except (zipfile.BadZipFile, zlib.error, TokenError, OSError, EOFError, KeyError, ValueError, RuntimeError) as error:
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # NumPy evaluates a header as Python, so a damaged one can raise almost anything
         raise InputError(
             f"{path}: is torn or is no .npz file ({error}). Copy it again, or write the {kind} with numpy.savez."
         ) from None
