@@ -10,11 +10,11 @@ import os
 import re
 import secrets
 import stat
-import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from appliance.errors import InputError
+from appliance.files import write_whole
 from appliance.web.settings import WebSettings
 
 _SHAPE = re.compile(r"[A-Za-z0-9._~+/=-]{20,256}")
@@ -64,12 +64,7 @@ def read_tokens(path: Path) -> Tokens:
 
 
 def write_private(path: Path, text: str) -> None:
-    """The file appears whole, and is never readable by others, even for a moment."""
     try:
-        with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=path.parent, prefix=".new-", delete=False) as file:
-            file.write(text)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(file.name, path)
+        write_whole(path, text.encode())
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}. Choose a folder that you may write.") from None
