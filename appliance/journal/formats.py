@@ -24,8 +24,9 @@ _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?"
 # A spreadsheet set to another separator starts a cell after that one too, quoted or not.
 _FORMULA = re.compile(r"""(^|[,;\t\r\n])(?=["\s]{0,64}[=+\-@\uff1d\uff0b\uff0d\uff20])|^(?=[\s'])""")
+_COUNT = re.compile("0|[1-9][0-9]{0,10}")
 _CONVERTED = re.compile(
-    rf"(?!(?:0|[1-9]\d{{0,10}})$)(?:(?=.*\d)(?:[\d\s.,:/%$()+-]|(?<=\d)e(?=[\d+-])|{_MONTH}|[ap]m)+|true|false|#\S+[!?A])",
+    rf"(?:(?=.*\d)(?:[\d\s.,:/%$()+-]|(?<=\d)e(?=[\d+-])|{_MONTH}|[ap]m)+|true|false|#\S+[!?A])",
     re.IGNORECASE,
 )
 
@@ -48,6 +49,8 @@ def plain(row: Row) -> dict[str, Any]:
 @lru_cache(maxsize=256)
 def cell(text: str) -> str:
     """Text that a spreadsheet would run, or turn into another number or a date, gets an apostrophe in front."""
+    if _COUNT.fullmatch(text):
+        return text
     text = _FORMULA.sub(r"\1'", text.replace("\0", "?"))
     return f"'{text}" if len(text) < 256 and _CONVERTED.fullmatch(text) else text
 
@@ -60,9 +63,8 @@ def csv_lines(
     A challenge's samples are left out unless asked for, because a spreadsheet's rows get counted.
     """
     line = io.StringIO()
-    columns = EVENT_COLUMNS if events else RECORD_COLUMNS
-    writer = csv.DictWriter(line, columns, extrasaction="ignore", delimiter=";" if semicolons else ",")
-    writer.writeheader()
+    writer = csv.writer(line, delimiter=";" if semicolons else ",")
+    writer.writerow(EVENT_COLUMNS if events else RECORD_COLUMNS)
     yield "\ufeff" + line.getvalue()
     for row in rows:
         if _type(row) == "challenge" and not samples:
@@ -110,17 +112,26 @@ def _plain(value: Any) -> Any:
     return [_plain(each) for each in value]
 
 
-def _cells(row: Row, point: str) -> dict[str, Any]:
-    fields = {name: getattr(row, name) for name in row.__dataclass_fields__}
-    if isinstance(row, Gap):
-        fields |= {"item": row.first, "last_item": row.last}
-    elif isinstance(row, Record):
-        fields["classes"] = " | ".join(dict.fromkeys(finding.label for finding in row.findings))
-        fields["frame"] = None if row.frame is None else str(row.frame)  # A file's time has more digits than Excel.
-    for name, value in fields.items():
-        if isinstance(value, str):
-            fields[name] = cell(value)
-        elif isinstance(value, float):
-            fields[name] = str(round(value, 4)).replace(".", point)
+def _cells(row: Row, point: str) -> list[Any]:
+    """In the order of the columns."""
     at = time_of(row)
-    return fields | {"type": _type(row), "time": f"{at.astimezone():%F %T}", "utc": _plain(at)}
+    local, utc = _local(int(at.timestamp())), at.isoformat("T", "milliseconds")
+    if isinstance(row, Event):
+        return [local, row.epoch, cell(row.kind), cell(row.actor), cell(row.text), utc]
+    if isinstance(row, Gap):
+        known = {"type": "gap", "time": local, "epoch": row.epoch, "item": row.first, "last_item": row.last, "utc": utc}
+        return list(map((known | {"reason": cell(row.reason)}).get, RECORD_COLUMNS))
+    assert isinstance(row, Record)
+    classes = " | ".join(dict.fromkeys([finding.label for finding in row.findings]))
+    frame = None if row.frame is None else str(row.frame)  # A file's time has more digits than Excel keeps.
+    return [
+        *(_type(row), local, row.epoch, row.item, row.verdict, cell(row.reason), cell(classes)),
+        *[None if number is None else f"{number:.6g}".replace(".", point) for number in (row.score, row.latency_ms)],
+        *[text and cell(text) for text in (row.lot, row.tag, frame, row.job, row.model, row.checksum)],
+        *(row.setup, row.sample and cell(row.sample), None, utc),
+    ]
+
+
+@lru_cache(maxsize=1)
+def _local(second: int) -> str:
+    return f"{datetime.fromtimestamp(second):%F %T}"

@@ -16,7 +16,7 @@ from typing import Any, Self
 
 from appliance.errors import InputError
 from appliance.journal import schema
-from appliance.journal.audit import without_secrets
+from appliance.journal.audit import storable, without_secrets
 from appliance.journal.rows import Event, Gap, Memo, Record, time_of, to_date, to_ms, unpack_findings
 from appliance.journal.search import EVERYTHING, NO_SAMPLE, Search, plan, when, where
 from appliance.records import Verdict
@@ -24,6 +24,7 @@ from appliance.records import Verdict
 __all__ = ["EVERYTHING", "Event", "Gap", "Memo", "Reader", "Record", "Search"]
 
 PAGE = 5000
+_VERDICTS = {verdict.value: verdict for verdict in Verdict}
 _RECORD = (
     "epoch, item, items.at, verdict, findings, reason, score, latency_ms, tag, frame, lot, "
     "model, checksum, job, setup, samples.name"
@@ -63,7 +64,7 @@ class Reader:
 
     def records(self, search: Search = EVERYTHING, last: int | None = None) -> Iterator[Record]:
         """Oldest first; only the newest `last` of them, if that is given."""
-        way = plan(search)
+        way = plan(self._narrowed(search))
         terms = way.terms | ({"samples.id IS NULL": ()} if search.of_product else {})
         rows = self._in_order(self._db, _RECORD, way.source + _JOINS, terms, (way.key, way.id), last)
         return map(_record, rows)
@@ -93,6 +94,7 @@ class Reader:
             each = replace(search, verdict=verdict)
             return count(each) - (0 if search.samples else count(replace(each, samples=True)))
 
+        search = self._narrowed(search)
         counts = dict.fromkeys((verdict.value for verdict in Verdict), 0)
         self._db.execute("SAVEPOINT one_moment")
         for verdict in (Verdict.REJECT, Verdict.FAULT):
@@ -105,7 +107,7 @@ class Reader:
 
     def classes(self, search: Search = EVERYTHING) -> dict[str, int]:
         """How much product had a finding of each class, the commonest first."""
-        counts = {}
+        counts, search = {}, self._narrowed(search)
         for label in self._distinct("labels", "label") if search.label is None else [search.label]:
             way = plan(replace(search, label=label))
             clause, values = where(way.terms | ({} if search.samples else {NO_SAMPLE: ()}))
@@ -199,6 +201,15 @@ class Reader:
             {"epoch": epoch},
         ).fetchone()
 
+    def _narrowed(self, search: Search) -> Search:
+        """To the time of its lot, since the indexes of verdicts and classes are by time and know no lot."""
+        if search.lot is None:
+            return search
+        ends = "SELECT (SELECT min(at) FROM items WHERE lot = :lot), (SELECT max(at) FROM items WHERE lot = :lot)"
+        first, last = self._db.execute(ends, {"lot": storable(search.lot)}).fetchone()
+        since, until = to_date(first or 0), to_date((last or 0) + 1)
+        return replace(search, since=max(since, search.since or since), until=min(until, search.until or until))
+
     def _distinct(self, table: str, column: str) -> Iterator[str]:
         """One step down the column's index for each value, where DISTINCT would read it all."""
         query, value = f"SELECT min({column}) FROM {table} WHERE {column} > ?", ""
@@ -228,7 +239,7 @@ class Reader:
 
 def _record(row: Any) -> Record:
     epoch, item, at, verdict, findings, *rest = row
-    return Record(epoch, item, to_date(at), Verdict(verdict), unpack_findings(findings), *rest)
+    return Record(epoch, item, to_date(at), _VERDICTS[verdict], unpack_findings(findings), *rest)
 
 
 def _gap(row: Any) -> Gap:

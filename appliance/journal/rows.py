@@ -81,9 +81,14 @@ def pack_findings(findings: Iterable[Finding]) -> str | None:
 
 
 def unpack_findings(text: str | None) -> tuple[Finding, ...]:
-    def finding(fields: dict[str, Any]) -> Finding:
-        for key, value in fields.items():
-            fields[key] = tuple(value) if isinstance(value, list) else value
-        return Finding(**fields)
+    return tuple(_FINDINGS.raw_decode(text)[0]) if text else ()
 
-    return tuple(json.loads(text, object_hook=finding)) if text else ()
+
+def _finding(fields: dict[str, Any]) -> Finding:
+    for key, value in fields.items():
+        if type(value) is list:
+            fields[key] = tuple(value)
+    return Finding(**fields)
+
+
+_FINDINGS = json.JSONDecoder(object_hook=_finding)

@@ -130,7 +130,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("journal", type=Path, help="built if it is missing; 1.5 GB, and as much again for a copy")
     parser.add_argument("--items", type=int, default=10_000_000)
-    parser.add_argument("--seconds", type=float, default=30, help="of each run of the station; 0 only builds")
+    parser.add_argument("--seconds", type=float, default=25, help="of each run of the station; 0 only builds")
     options = parser.parse_args()
     if not options.journal.exists():
         build(options.journal, options.items)
