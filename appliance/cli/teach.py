@@ -3,19 +3,16 @@
 import json
 import math
 import shlex
-from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from appliance.cli.options import json_option, threads_option
+from appliance.cli.options import json_option, origin_options, take_origin, threads_option
 from appliance.errors import InputError
 
 if TYPE_CHECKING:
     from appliance.cage.settings import CageViews, WholeViews
-
-_PATCHES = 440
 
 
 @click.command()
@@ -23,10 +20,9 @@ _PATCHES = 440
 @click.option("--out", required=True, type=click.Path(file_okay=False, path_type=Path), help="The bundle's folder.")
 @click.option("--station", type=click.Path(path_type=Path), help="Take the views, scale and subject from this file.")
 @click.option("--job", type=int, help="The job of --station whose subject to take.  [default: the file's]")
-@click.option("--subject", help="What the images show. A station must name the same.")
-@click.option("--whole", is_flag=True, help="Take each image as one view, even if it looks like a cage frame.")
 @click.option("--false-rejects", type=click.FloatRange(0.0001, 0.5), default=0.01, help="Share of good parts rejected.")
-@click.option("--patches", type=click.IntRange(16, 4096), default=_PATCHES, help="Detail in a whole picture.")
+@click.option("--patches", type=click.IntRange(16, 4096), default=440, help="Detail in a whole picture.")
+@origin_options
 @threads_option
 @json_option
 def command(
@@ -34,25 +30,23 @@ def command(
     out: Path,
     station: Path | None,
     job: int | None,
-    subject: str | None,
-    whole: bool,
     false_rejects: float,
     patches: int,
     threads: int,
     as_json: bool,
+    **rest: Any,
 ) -> None:
     """Learn what good looks like from GOOD_DIR, and write an INT8 bundle that rejects whatever differs.
 
     GOOD_DIR is a recording, or a folder of cage frames, of cage views or of any other pictures.
     """
-    if (job is not None and not station) or (whole and station):
-        raise click.UsageError("--job goes with --station, and --whole without it.")
+    if (rest["sensor"] or rest["mm_per_px"]) if station else job is not None:
+        raise click.UsageError("--job goes with --station, and --sensor and --mm-per-px without it.")
     if math.isnan(false_rejects):
         raise click.UsageError("--false-rejects takes a share, such as 0.01.")
     from appliance.station.process import budget_threads
 
     budget_threads(threads)
-    from appliance.cage.settings import WholeViews
     from appliance.detect.bundle import MANIFEST, Manifest
     from appliance.settings import load_yaml
     from appliance.teaching.card import facts, station_keys, summary, write_card
@@ -61,16 +55,16 @@ def command(
 
     if (out / MANIFEST).exists() and load_yaml(out / MANIFEST, Manifest).arch != "taught":
         raise InputError(f"{out}: holds a trained bundle, which would be lost. Give another folder.")
-    views, named = _of_station(station, job) if station else (WholeViews() if whole else None, None)
-    tray = read_tray(good, views, patches)
-    tray = replace(tray, origin=tray.origin.model_copy(update={"subject": subject or named or tray.origin.subject}))
+    stated = take_origin(rest, None).model_dump(exclude_unset=True)
+    views, named = _of_station(station, job) if station else (None, {})
+    tray = read_tray(good, views, named | stated, patches)
     out.mkdir(parents=True, exist_ok=True)  # a bad path should fail before the work, not after it
     lesson = teach(tray, out, false_rejects, patches, threads)
     lesson.bundle.save()
-    words = ["linesift", "teach", good.absolute().name, "--out", out.absolute().name]
-    words += ["--station", station.name] if station else ["--whole"] * whole
-    words += ["--false-rejects", f"{false_rejects:g}", *["--patches", str(patches)] * (patches != _PATCHES)]
-    write_card(lesson, shlex.join([*words, "--subject", tray.origin.subject]))
+    given = {"out": out.absolute().name, "station": station and station.name, "job": job, **stated, "terms": None}
+    given |= {"false_rejects": false_rejects, "patches": lesson.taught.patches}
+    words = [word for key, value in given.items() if value for word in (f"--{key.replace('_', '-')}", str(value))]
+    write_card(lesson, shlex.join(["linesift", "teach", good.absolute().name, *words]))
     for warning in lesson.warnings:
         click.echo(f"warning: {warning}", err=True)
     if as_json:
@@ -80,11 +74,11 @@ def command(
         click.echo(f"{facts(lesson)}\n\nThe bundle is in {out}. A station file runs it with:\n\n{keys}")
 
 
-def _of_station(station: Path, job: int | None) -> tuple["CageViews | WholeViews", str]:
+def _of_station(station: Path, job: int | None) -> tuple["CageViews | WholeViews", dict[str, str]]:
     from appliance.config.station import load_station, naming
 
     config = load_station(station)
     if not hasattr(config, "views"):
         raise InputError(f"{station}: is a {config.kind} station, which cannot be taught. Use 'linesift train'.")
     with naming(station):
-        return config.views, config.numbered(config.first_job if job is None else job).subject
+        return config.views, {"subject": config.numbered(config.first_job if job is None else job).subject}

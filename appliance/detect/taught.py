@@ -20,6 +20,7 @@ from appliance.cage.surface import Surface
 from appliance.cage.unroll import MARGIN, NEUTRAL, SPAN, project
 from appliance.detect.bundle import Bundle
 from appliance.detect.detector import open_session
+from appliance.detect.preprocess import GREY, Preprocess
 from appliance.detect.reader import INPUT, Found
 from appliance.records import Detection
 from appliance.settings import Settings
@@ -29,6 +30,10 @@ THRESHOLD = 0.5
 METADATA = "taught"
 PATCH = 14
 """Pixels a side of the feature network's patches."""
+CONTRAST, CONTRAST_CELL = "contrast", 16
+"""The name of the second input of a model for whole pictures, and the pixels of it to a cell of the heat map."""
+_FINER, _AROUND, _DARK = 4, 41, 8
+_LEVELLED = Preprocess(channels=3, level=True)
 _MOST_SPOTS = 16
 _STEEPNESS = 3.0
 _FRAME_CELL = 16
@@ -74,12 +79,23 @@ def as_view(pixels: np.ndarray, rows: int, columns: int) -> tuple[np.ndarray, in
 
 
 def as_patches(pixels: np.ndarray, most: int) -> np.ndarray:
-    """A picture with three channels and a whole number of patches each way, shrunk to about `most` if it has more."""
+    """What the feature network sees: the picture levelled, with three channels, in about `most` patches or fewer."""
+    return _LEVELLED(_in_cells(pixels, most, PATCH))
+
+
+def as_contrast(pixels: np.ndarray, patches: int) -> np.ndarray:
+    """What the filters see: by how many hundredths each pixel is brighter than its surroundings, with GREY for none."""
+    fitted = _in_cells(pixels, _FINER * patches, CONTRAST_CELL)
+    light = np.log((fitted if fitted.ndim == 2 else cv2.cvtColor(fitted, cv2.COLOR_BGR2GRAY)) + np.float32(_DARK))
+    return np.clip(GREY + 0.5 + 100 * (light - cv2.blur(light, (_AROUND, _AROUND))), 0, 255).astype(np.uint8)
+
+
+def _in_cells(pixels: np.ndarray, most: int, side: int) -> np.ndarray:
+    """Resized to whole cells of `side`: one for each PATCH pixels, unless that would be more than `most` in all."""
     sides = np.array(pixels.shape[1::-1]) / PATCH
     shrink = min(1, math.sqrt(most / sides.prod()))
-    size = PATCH * np.rint(sides * shrink).clip(2, most // 2).astype(int)
-    fitted = cv2.resize(pixels, size.tolist(), interpolation=cv2.INTER_AREA if shrink < 0.7 else cv2.INTER_CUBIC)
-    return fitted if fitted.ndim == 3 else cv2.cvtColor(fitted, cv2.COLOR_GRAY2BGR)
+    size = side * np.rint(sides * shrink).clip(2, most // 2).astype(int)
+    return cv2.resize(pixels, size.tolist(), interpolation=cv2.INTER_AREA if shrink < 0.7 else cv2.INTER_CUBIC)
 
 
 class TaughtReader:
@@ -97,14 +113,15 @@ class TaughtReader:
         cage = self._taught.cage
         if cage and pixels.shape[:2] == (cage.height, cage.width):
             return self._frame(pixels[:, :, 0], cage, floor)
-        if self._taught.patches:
-            return self._found(as_patches(pixels, self._taught.patches), 0, pixels, floor)
+        if most := self._taught.patches:
+            contrast = {CONTRAST: as_contrast(pixels, most)[None, None]}
+            return self._found(as_patches(pixels, most), 0, pixels, floor, **contrast)
         if pixels.shape[1] >= 2 * self._view_size[1]:  # a frame, but of another cage
             return _unusable(pixels)
         return self._found(*as_view(pixels, *self._view_size), pixels, floor)
 
-    def _found(self, fitted: np.ndarray, blank: int, pixels: np.ndarray, floor: float) -> Found:
-        ((oddness,),) = self._session.run(None, {INPUT: fitted[None]})
+    def _found(self, fitted: np.ndarray, blank: int, pixels: np.ndarray, floor: float, **more: np.ndarray) -> Found:
+        ((oddness,),) = self._session.run(None, {INPUT: fitted[None], **more})
         oddness = oddness[blank * len(oddness) // len(fitted) :].astype(float)
         peaks, cells = self._spots(oddness, floor)
         boxes = cells * np.array(pixels.shape[1::-1] * 2) / (oddness.shape[::-1] * 2)

@@ -4,8 +4,8 @@ Invariants:
 - PASS comes from one place, the rules, and only after every check of the frame and the part has held.
 - A judge never raises. Whatever goes wrong is a FAULT, so a bug cannot let an item through.
 - A bundle judges only the sensor, subject and scale on its card, and a simulated one only a simulated sensor.
-- A taught bundle beside a detector only adds findings. An anomaly inside a box of the detector's is that finding
-  seen again, and is left to the rules for its label.
+- A taught bundle beside a detector only adds findings. An anomaly inside the box of a defect that the detector named
+  is that defect seen again, and is left to the rules for its label. A harmless class's box hides nothing.
 """
 
 import hashlib
@@ -140,7 +140,8 @@ class Judge:
                 if seen.verdict is Verdict.FAULT:
                     raise Unusable(f"wrong picture: '{detector.bundle.name}' cannot judge it; check the key 'views'")
                 slack = 0 if seen.heat is None else _SLACK_CELLS * len(view) / len(seen.heat)
-                named += [spot for spot in seen.detections if not any(_within(spot, one, slack) for one in named)]
+                defects = [one for one in named if one.label in self._rejecting]
+                named += [spot for spot in seen.detections if not any(_within(spot, one, slack) for one in defects)]
                 scores.append(seen.score)
         return found, max(scores)
 

@@ -15,6 +15,8 @@ CELLS = (8, 8, 8, 16)
 """Pixels of the picture to a cell's side, at each halving."""
 SAFE_STEPS = (6.0,) * len(CELLS)
 """Steps of the answers' bytes at which hardly a picture can exceed their range."""
+FOLDS = 5
+LEAST_SPREAD = 0.4
 _REACH, _COLUMNS = 5, 12
 """A filter's columns are fed as channels. ONNX Runtime's fast kernel wants those in fours, and filters in sixteens."""
 _SURROUND = 0.7
@@ -55,3 +57,13 @@ def answers(graph: Graph, plane: str, steps: Sequence[float]) -> list[str]:
         filtered = graph("QLinearConv", *inputs)
         found.append(graph.floats(graph("MaxPool", filtered, kernel_shape=side, strides=side)))
     return found
+
+
+def worst_spots(worst: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and spread for each filter of `worst` [part, filter], each part's strongest answer in deviations.
+
+    A bad part that has not been found yet must not raise the bar enough to hide another, so far values are drawn in.
+    """
+    middle, high = np.quantile(worst, (0.5, 0.8), axis=0, method="lower")
+    worst = np.minimum(worst, middle + 8 * np.maximum(high - middle, LEAST_SPREAD))
+    return worst.mean(0), np.maximum(worst.std(0), LEAST_SPREAD)

@@ -7,24 +7,21 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from appliance.detect.reader import INPUT
-
 _OPSET, _IR_VERSION = 20, 9
 Value = str | np.ndarray | list[int]
 """The name of an operator's result, or a constant."""
 
 
 class Graph:
-    """Takes bytes [n, h, w, channels] as INPUT. `results` are the outputs of the model that it was continued from."""
+    """`results` are the outputs of the model that it was continued from."""
 
-    def __init__(self, shape: Sequence[int | str]) -> None:
-        pixels = helper.make_tensor_value_info(INPUT, TensorProto.UINT8, shape)
-        self._graph = helper.make_graph([], "linesift", [pixels], [])
+    def __init__(self) -> None:
+        self._graph = helper.make_graph([], "linesift", [], [])
         self.results: list[str] = []
 
     @classmethod
     def after(cls, model: bytes) -> "Graph":
-        graph = cls(())
+        graph = cls()
         graph._graph = onnx.load_from_string(model).graph
         graph.results = [output.name for output in graph._graph.output]
         return graph
@@ -36,6 +33,10 @@ class Graph:
         names = [f"{operator}_{len(self._graph.node)}_{k}" for k in range(count)]
         self._graph.node.append(helper.make_node(operator, [*map(self._named, inputs)], names, **attributes))
         return names
+
+    def bytes_in(self, name: str, shape: Sequence[int | str]) -> str:
+        self._graph.input.append(helper.make_tensor_value_info(name, TensorProto.UINT8, shape))
+        return name
 
     def floats(self, value: Value) -> str:
         return self("Cast", value, to=TensorProto.FLOAT)

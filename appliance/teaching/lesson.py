@@ -21,11 +21,11 @@ from appliance.errors import InputError
 from appliance.teaching.graph import Graph
 from appliance.teaching.limit import limit_for, parts_wanted, suspects
 from appliance.teaching.marks import Marks
-from appliance.teaching.patches import Patches
 from appliance.teaching.shape import learn_outline
 from appliance.teaching.tray import LEAST_PARTS, Tray
+from appliance.teaching.whole import Whole
 
-_ROUNDS = 4
+_ROUNDS = 3
 _LEAST_MARGIN = 0.05
 """Between the usual oddness and the limit, for parts that are all alike."""
 
@@ -59,7 +59,7 @@ def teach(tray: Tray, out: Path, false_rejects: float, patches: int, threads: in
     method: Method = (
         Marks([example.pictures for example in examples], threads)
         if tray.in_views
-        else Patches([each.pictures[0] for each in examples], [each.group for each in examples], patches, threads)
+        else Whole([each.pictures[0] for each in examples], [each.group for each in examples], patches, threads)
     )
     kept = np.array([index for index in range(len(examples)) if index not in bad])
     oddness = method.held_out(kept)

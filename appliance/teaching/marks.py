@@ -15,15 +15,13 @@ from appliance.cage.unroll import NEUTRAL
 from appliance.detect.detector import open_session
 from appliance.detect.reader import INPUT
 from appliance.detect.taught import as_view
-from appliance.teaching.filters import CELLS, SAFE_STEPS, answers
+from appliance.teaching.filters import CELLS, FOLDS, LEAST_SPREAD, SAFE_STEPS, answers, worst_spots
 from appliance.teaching.graph import Graph, single
 
-_FOLDS = 5
 _SPARE_ROWS = 32
 """A view's height is rounded up to this, so a good part may come one step taller than any that was taught."""
 _HEADROOM = 4
 """A filter's range, in the strongest answers of a usual part. The limit lies well inside it."""
-_LEAST_SPREAD = 0.4
 
 
 class _Bar(NamedTuple):
@@ -46,7 +44,7 @@ class Marks:
 
     def held_out(self, kept: np.ndarray) -> np.ndarray:
         """Each part's oddness, by what was learnt without it."""
-        oddness, folds = np.full(len(kept), -np.inf), np.arange(len(kept)) % _FOLDS
+        oddness, folds = np.full(len(kept), -np.inf), np.arange(len(kept)) % FOLDS
         for fold in np.unique(folds):
             held = folds == fold
             for cells in self._halvings:
@@ -64,8 +62,9 @@ class Marks:
         return graph, graph("Squeeze", graph("Max", *maps), [1])
 
     def _graph(self, steps: Sequence[float]) -> tuple[Graph, list[str]]:
-        graph = Graph([1, *self._size, 1])
-        return graph, answers(graph, graph.floats(graph("Reshape", INPUT, [1, 1, *self._size])), steps)
+        graph = Graph()
+        plane = graph("Reshape", graph.bytes_in(INPUT, [1, *self._size, 1]), [1, 1, *self._size])
+        return graph, answers(graph, graph.floats(plane), steps)
 
     def _answers(self, parts: Sequence[Sequence[np.ndarray]] | tqdm, steps: Sequence[float]) -> list[np.ndarray]:
         """For each halving, [part, filter, row, column]: the strongest answer of any of the part's views."""
@@ -85,20 +84,17 @@ def is_view(pixels: np.ndarray) -> bool:
     return bool(abs(np.median(pixels) - NEUTRAL) <= 4 and change[-4:].mean() < change[len(pixels) // 2 :].mean() / 2)
 
 
-def _learn(answers: np.ndarray) -> _Bar:
-    cells = answers.astype(np.float32)
+def _learn(parts: np.ndarray) -> _Bar:
+    cells = parts.astype(np.float32)
     # No height is held to be calmer than the middling one, since a part's ends and steps move a little.
     level, spread = (
         np.maximum(each, np.median(each, axis=1, keepdims=True))[:, :, None]
-        for each in (cells.mean((0, 3)), cells.std((0, 3)) + _LEAST_SPREAD)
+        for each in (cells.mean((0, 3)), cells.std((0, 3)) + LEAST_SPREAD)
     )
     cells -= level
     cells /= spread
-    on_part = cells[:, :, answers.shape[2] // 4 :]
-    shift, stretch = on_part.mean((0, 2))[:, None], np.maximum(on_part.std((0, 2)), _LEAST_SPREAD)[:, None]
+    on_part = cells[:, :, cells.shape[2] // 4 :]
+    shift, stretch = on_part.mean((0, 2))[:, None], np.maximum(on_part.std((0, 2)), LEAST_SPREAD)[:, None]
     worst = ((cells.max(2) - shift[:, 0]) / stretch[:, 0]).max(2)
-    # A bad part that has not been found yet must not raise the bar enough to hide another.
-    middle, high = np.quantile(worst, (0.5, 0.8), axis=0, method="lower")
-    worst = np.minimum(worst, middle + 8 * np.maximum(high - middle, _LEAST_SPREAD))
-    usual, varies = worst.mean(0)[:, None, None], np.maximum(worst.std(0), _LEAST_SPREAD)[:, None, None]
+    usual, varies = (each[:, None, None] for each in worst_spots(worst))
     return _Bar(level + spread * (shift + stretch * usual), 1 / (spread * stretch * varies))

@@ -9,28 +9,32 @@ import math
 import re
 import zlib
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
 from appliance.cage.quality import Unusable
-from appliance.cage.settings import MAX_SIDE, MIN_STRIP, VIEWS, CageViews, WholeViews
+from appliance.cage.settings import BINNING, MAX_SIDE, MIN_STRIP, VIEWS, CageViews, WholeViews
 from appliance.cage.surface import Surface
-from appliance.datasets.folder import ORIGIN, _by_split, _from_coco, _from_sidecars, read_origin
+from appliance.datasets.folder import ORIGIN, read_origin, read_unheld
 from appliance.datasets.sample import Sample
 from appliance.detect.bundle import Origin
 from appliance.detect.preprocess import Preprocess
 from appliance.detect.taught import PATCH
 from appliance.errors import InputError
-from appliance.pictures import files_under, image_files, read_image
+from appliance.pictures import read_image
 from appliance.sources.recording import INDEX, read_recording
 from appliance.teaching.marks import is_view
 
 MOST_CAGE_PARTS, MOST_PICTURES = 300, 1000
 LEAST_PARTS = 3
 _PROBES = 5
+_OVERSIZE = 2.7
+"""A large picture is first shrunk to this many times the side of a square of its patches."""
 _VIEW_NAME = re.compile(r"(.+)-[0-3]")
 log = logging.getLogger(__name__)
 
@@ -57,15 +61,24 @@ class Tray:
     warnings: list[str] = field(default_factory=list)
 
 
-def read_tray(folder: Path, views: CageViews | WholeViews | None, patches: int) -> Tray:
-    """`views` is the station's, if one is known. Whole pictures keep detail enough for this many `patches`."""
+def read_tray(folder: Path, views: CageViews | WholeViews | None, stated: Mapping[str, Any], patches: int) -> Tray:
+    """`views` is the station's, if one is known, and `stated` what the user says of the images' origin.
+
+    Whole pictures keep detail enough for this many `patches`.
+    """
     if not folder.is_dir():
         raise InputError(f"{folder}: is not a folder. Give the folder that holds the images of good parts.")
     samples = read_unheld(folder)
     probes = _readable(samples[:: max(1, len(samples) // _PROBES)])
     if not probes:
         raise InputError(f"{folder}: has no readable image outside 'val' and 'test'. Give a folder of good parts.")
-    tray = _empty_tray(folder, views, probes, round(2.4 * PATCH * math.sqrt(patches)))
+    origin = _origin(folder).model_copy(update=stated)
+    if views:
+        sensor = "cage" if isinstance(views, CageViews) else views.sensor
+        origin = origin.model_copy(update={"sensor": sensor, "mm_per_px": views.view_mm_per_px or origin.mm_per_px})
+    if isinstance(views, WholeViews) and sensor == "cage":
+        views = None  # such a station hands frames or views on to the bundle as they are
+    tray = _cage_tray(probes, origin, views, stated.get("mm_per_px")) or _whole_tray(folder, probes, origin, patches)
     parts = defaultdict(list)
     for sample in samples:
         named = tray.in_views and not tray.cage and _VIEW_NAME.fullmatch(sample.path.stem)
@@ -84,14 +97,6 @@ def read_tray(folder: Path, views: CageViews | WholeViews | None, patches: int) 
     return tray
 
 
-def read_unheld(root: Path) -> list[Sample]:
-    """The images outside any `val` or `test` split, flawed ones too. The folder need have no labels."""
-    images, files = image_files([root]), files_under(root)
-    samples = (_from_sidecars(root, images, files) or _from_coco(root, images, files))[0]
-    splits = _by_split(root, samples or [Sample(image, ()) for image in images])
-    return splits["train"] + splits[None]
-
-
 def _readable(samples: list[Sample]) -> list[np.ndarray]:
     pictures = []
     for sample in samples:
@@ -102,29 +107,39 @@ def _readable(samples: list[Sample]) -> list[np.ndarray]:
     return pictures
 
 
-def _empty_tray(
-    folder: Path, views: CageViews | WholeViews | None, probes: list[np.ndarray], longest_side: int
-) -> Tray:
-    origin, warnings = _origin(folder), []
-    if views:
-        sensor = "cage" if isinstance(views, CageViews) else views.sensor
-        origin = origin.model_copy(update={"sensor": sensor, "mm_per_px": views.view_mm_per_px or origin.mm_per_px})
-    cut = 2 * sum(map(is_view, probes)) > len(probes)
-    cage = None if cut or isinstance(views, WholeViews) else views or _cage_of(probes, origin)
-    if not cut and not cage:
-        if origin.sensor == "cage" and not views:
-            raise InputError(f"{folder}: its cage frames are not in four equal strips. Give --station FILE.")
-        colour = any(pixels.ndim == 3 and np.ptp(pixels[::8, ::8], axis=2).max() > 0 for pixels in probes)
-        size = longest_side if np.median([max(pixels.shape) for pixels in probes]) > longest_side else None
-        return Tray(origin, Preprocess(channels=3 if colour else 1, size=size, level=True), False, None)
-    if cage and not origin.mm_per_px:
-        warnings.append(
-            f"the cage is taken to have its base at the {cage.base}, four equal strips and {cage.mm_per_px:g} mm a "
-            "pixel. If yours differs, give --station FILE."
-        )
+def _cage_tray(
+    probes: list[np.ndarray], origin: Origin, views: CageViews | WholeViews | None, mm_per_px: float | None
+) -> Tray | None:
+    """An empty tray, if these are the cage's frames or views. `mm_per_px` is that of the files, if it was stated."""
+    if "sensor" in origin.model_fields_set and origin.sensor != "cage":
+        return None
     subject = origin.subject if "subject" in origin.model_fields_set else "cartridge"
-    origin = origin.model_copy(update={"sensor": "cage", "subject": subject})
-    return Tray(origin, Preprocess(channels=1), True, cage, warnings=warnings)
+    origin, grey = origin.model_copy(update={"sensor": "cage", "subject": subject}), Preprocess(channels=1)
+    if 2 * sum(map(is_view, probes)) > len(probes):
+        return Tray(origin, grey, True, None)
+    if isinstance(views, CageViews):
+        return Tray(origin, grey, True, views)
+    mm_per_px = mm_per_px or (origin.mm_per_px and origin.mm_per_px / BINNING)
+    if not (cage := _cage_of(probes, mm_per_px)):
+        return None
+    if mm_per_px:
+        return Tray(origin.model_copy(update={"mm_per_px": cage.view_mm_per_px}), grey, True, cage)
+    assumed = (
+        f"the cage is taken to have its base at the {cage.base}, four equal strips and {cage.mm_per_px:g} mm a pixel. "
+        "If yours differs, give --station FILE."
+    )
+    return Tray(origin, grey, True, cage, warnings=[assumed])
+
+
+def _whole_tray(folder: Path, probes: list[np.ndarray], origin: Origin, patches: int) -> Tray:
+    if origin.sensor == "cage":
+        raise InputError(
+            f"{folder}: holds neither the cage's views nor usable frames of four equal strips. Give --station FILE."
+        )
+    colour = any(pixels.ndim == 3 and np.ptp(pixels[::8, ::8], axis=2).max() > 0 for pixels in probes)
+    longest = round(_OVERSIZE * PATCH * math.sqrt(patches))
+    size = longest if np.median([max(pixels.shape) for pixels in probes]) > longest else None
+    return Tray(origin, Preprocess(channels=3 if colour else 1, size=size), False, None)
 
 
 def _origin(folder: Path) -> Origin:
@@ -138,12 +153,12 @@ def _origin(folder: Path) -> Origin:
     return origin.model_copy(update={"simulated": True}) if simulated else origin
 
 
-def _cage_of(probes: list[np.ndarray], origin: Origin) -> CageViews | None:
+def _cage_of(probes: list[np.ndarray], mm_per_px: float | None) -> CageViews | None:
     """The plain layout in which most of these pictures show four views of one part, if there is one."""
     height, width = probes[0].shape[:2]
     if not VIEWS * MIN_STRIP <= min(height, width) <= max(height, width) <= MAX_SIDE:
         return None
-    scale = {"mm_per_px": origin.mm_per_px / 2} if origin.sensor == "cage" and origin.mm_per_px else {}
+    scale = {"mm_per_px": min(mm_per_px, 10)} if mm_per_px else {}
     for base in ("bottom", "left"):
         cage = CageViews.model_validate({"width": width, "height": height, "base": base, **scale})
         if 2 * sum(_fits(pixels, cage) for pixels in probes) > len(probes):

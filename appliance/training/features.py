@@ -1,5 +1,6 @@
 """Builds the feature network that `teach` uses, from the published weights of DINOv2 ViT-S/14. Nothing is trained.
 
+Only its first blocks are kept, as the last ones tell defects no better and cost time.
 It takes one levelled picture, whose sides are multiples of 14, and gives a vector for each patch: [rows, columns, 384].
 """
 
@@ -15,7 +16,7 @@ from appliance.detect.taught import PATCH
 from appliance.teaching.graph import Graph, linear, single
 
 HUB_NAME = "facebook/dinov2-small"
-BLOCKS = 12
+BLOCKS = 9
 _WIDTH, _HEADS, _GRID = 384, 6, 37
 _SPREAD = 40
 """Grey levels of a levelled picture to one standard deviation of the pictures that the network was trained on."""
@@ -25,7 +26,7 @@ Weights = Mapping[str, np.ndarray]
 
 def feature_network(weights: Weights, depths: Sequence[int] = (BLOCKS,)) -> bytes:
     """It has an output after each of these numbers of blocks."""
-    graph = Graph([1, "h", "w", 3])
+    graph = Graph()
     x, shape = _embed(graph, weights)
     outputs = []
     for block in range(max(depths)):
@@ -40,7 +41,7 @@ def feature_network(weights: Weights, depths: Sequence[int] = (BLOCKS,)) -> byte
 def _embed(graph: Graph, weights: Weights) -> tuple[str, str]:
     """The class token and the patches' tokens, and the shape [1, width, rows, columns] of the patches' grid."""
     stem, bias = (weights[f"embeddings.patch_embeddings.projection.{name}"] for name in ("weight", "bias"))
-    planes = graph("Transpose", graph.floats(INPUT), perm=[0, 3, 1, 2])
+    planes = graph("Transpose", graph.floats(graph.bytes_in(INPUT, [1, "h", "w", 3])), perm=[0, 3, 1, 2])
     planes = graph("Div", graph("Sub", planes, single(GREY)), single(_SPREAD))
     grid = graph("Conv", planes, graph.floats(stem[:, ::-1].astype(np.float16)), bias, strides=[PATCH, PATCH])
     first, places = np.split(weights["embeddings.position_embeddings"][0], [1])

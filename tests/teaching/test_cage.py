@@ -115,6 +115,13 @@ def test_beside_a_detector_it_rejects_what_the_rules_have_not_accepted(lesson):
         judge("cartridge", taught="cartridge")
 
 
+def test_a_harmless_box_hides_no_anomaly(lesson, tmp_path):
+    shipped = load_bundle("cartridge")
+    replace(shipped, folder=tmp_path, manifest=shipped.manifest.model_copy(update={"rejecting": ("dent",)})).save()
+    judgement = judge(tmp_path, taught=str(lesson[0]))(frame(43, STAIN), True)
+    assert (judgement.reason, [each.label for each in judgement.findings]) == ("anomaly", ["anomaly", "stain"])
+
+
 def test_views_are_grouped_into_parts_and_labelled_or_held_back_ones_left_out(tmp_path):
     write_origin(tmp_path, ORIGIN)
     views = Surface.of(frame(0), CAGE).views
@@ -122,7 +129,7 @@ def test_views_are_grouped_into_parts_and_labelled_or_held_back_ones_left_out(tm
         for number, view in enumerate(views):
             labels = [("dent", (1, 1, 5, 5))] * ((part, number) == (1, 2))
             write_voc(tmp_path / split, f"{part}-{number}", np.roll(view, part, axis=1), labels)
-    tray = read_tray(tmp_path, None, 440)
+    tray = read_tray(tmp_path, None, {}, 440)
     assert [(example.name[-7:-6], len(example.pictures)) for example in tray.examples] == [(n, 4) for n in "023"]
     assert (tray.origin, tray.in_views, tray.cage) == (ORIGIN, True, None)
 

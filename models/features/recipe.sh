@@ -1,0 +1,4 @@
+#!/bin/sh
+# Rebuilds model.onnx from the published weights, in seconds. It needs the `train` extra, and Hugging Face once.
+set -eu
+python -m appliance.training.features "$(dirname "$0")/model.onnx"
