@@ -127,3 +127,11 @@ def test_after_a_kill_and_after_a_hang_outputs_go_safe_and_it_comes_back(box):
         until(lambda: "sleep 30" in box.run("systemctl", "status", KIOSK, check=False).stdout.split("CGroup")[-1])
         box.run("systemctl", "stop", KIOSK)
     assert not list(Path(box.root).rglob("core*"))
+
+
+def test_udev_reads_the_rules_without_complaint(box, tool):
+    tool("udevadm")
+    said = box.run("udevadm", "test", "/sys/class/mem/null", check=False).stderr
+    assert [row for row in said.splitlines() if "linesift" in row] == [
+        "Reading rules file: /etc/udev/rules.d/70-linesift.rules"
+    ]
