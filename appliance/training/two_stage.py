@@ -4,6 +4,7 @@ Only the neck and the anchors differ. Both stages work on boxes grown by SLACK, 
 overlaps an anchor and is pooled with some of its surroundings. The reader takes the SLACK off again.
 """
 
+from collections.abc import Iterable
 from copy import deepcopy
 from typing import NamedTuple
 
@@ -76,7 +77,7 @@ class TwoStage(Trainee):
             self.register_buffer("begun", torch.tensor(False))
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        maps = _maps(self.stages, self.neck, x)
+        maps = _maps([self.stages, self.neck], x)
         guesses = self.proposer(maps)
         logits, boxes = guesses.best(torch._shape_as_tensor(guesses.logits)[1].clamp(max=_CANDIDATES), _extent(x))
         margins = logits - (logits[:, :1] - 1e-3).clamp(max=_LEAST_LOGIT)
@@ -90,7 +91,7 @@ class TwoStage(Trainee):
         objects = objects + objects.new_tensor([0, 0, *SLACK * OUTWARD])
         if not self.one_loss:
             return self._alternate(x, objects, int(progress * _ALTERNATIONS))
-        maps = _maps(self.stages, self.neck, x)
+        maps = _maps([self.stages, self.neck], x)
         guesses = self.proposer(maps)
         loss, false_scores = self.head.loss(maps, _regions(guesses, x, objects), objects, x.shape[2:])
         return loss + guesses.loss(objects), false_scores
@@ -105,13 +106,13 @@ class TwoStage(Trainee):
         trunk.train(step == 1)
         self.proposer.train(step in (0, 2))
         with torch.set_grad_enabled(step == 0):
-            maps = _maps(*(self.scout if step < 2 else trunk), x)
+            maps = _maps(self.scout if step < 2 else trunk, x)
         with torch.set_grad_enabled(self.proposer.training):
             guesses = self.proposer(maps)
         if self.proposer.training:
             return guesses.loss(objects), None
         if step == 1:
-            maps = _maps(*trunk, x)
+            maps = _maps(trunk, x)
         return self.head.loss(maps, _regions(guesses, x, objects), objects, x.shape[2:])
 
     def float_nodes(self, graph: onnx.GraphProto) -> list[str]:
@@ -129,7 +130,8 @@ class TwoStage(Trainee):
         ]
 
 
-def _maps(stages: nn.Module, neck: nn.Module, x: Tensor) -> dict[int, Tensor]:
+def _maps(trunk: Iterable[nn.Module], x: Tensor) -> dict[int, Tensor]:
+    stages, neck = trunk
     return neck(by_true_stride(stages(x)))
 
 

@@ -2,7 +2,7 @@
 
 Within a comparison every run has the same backbone, starting weights, steps, crop size and augmentation. All start from
 one trained one-stage bundle, which is listed too. Whatever is already in WORK is kept, so a second run only scores:
-WORK/NAME/data is the labelled folder, and WORK/NAME/start the starting bundle. From nothing it takes about three hours
+WORK/NAME/data is the labelled folder, and WORK/NAME/start the starting bundle. From nothing it takes about two hours
 of one core.
 """
 
@@ -17,7 +17,7 @@ import numpy as np
 
 from appliance.datasets.folder import read_held_out
 from appliance.datasets.report import figure, table
-from appliance.datasets.scoring import IOUS, curve, look, score
+from appliance.datasets.scoring import look, score
 from appliance.detect.bundle import load_bundle
 from appliance.detect.detector import Detector
 from appliance.pictures import read_image
@@ -28,7 +28,7 @@ class Comparison(NamedTuple):
     start: str
     shared: str
     runs: dict[str, str]
-    iou: float
+    by_class: str
 
 
 CAGE = "--scale 1 --crop 64 --flips h --jitter 0"
@@ -39,24 +39,24 @@ COMPARISONS = {
         f"--net small {XRAY} --steps 1500",
         f"{XRAY} --steps 500",
         {"frcnn": "--arch frcnn", "mcrpn": "--arch mcrpn", "mcrpn-no-modules": "--arch mcrpn --no-modules"},
-        0.5,
+        "ap50",
     ),
     "cartridges": Comparison(
         "line --items 1200 --seed 2",
         f"--net tiny {CAGE} --steps 14000",
-        f"{CAGE} --steps 800 --false-rejects 0.003",
+        f"{CAGE} --steps 500 --false-rejects 0.003",
         {"hyper": "--arch hyper", "frcnn": "--arch frcnn"},
-        0.7,
+        "ap70",
     ),
     "people": Comparison(
         "kiosk --items 450 --seed 1",
         "--net small --crop 128 --jitter 0.1 --steps 2742",
-        "--scale 2 --crop 192 --jitter 0.1 --steps 400",
+        "--scale 2 --crop 192 --jitter 0.1 --steps 300",
         {"heatmap": "--arch heatmap", "yolo": "--arch yolo"},
-        0.5,
+        "ap50",
     ),
 }
-HEAD = ("data", "detector", "mAP50", "AP by class", "missed", "false rejects", "ms an image", "INT8, MB")
+HEAD = ("data", "detector", "mAP50", "mAP70", "AP by class", "missed", "false rejects", "ms an image", "INT8, MB")
 TIMED_IMAGES = 40
 
 
@@ -70,7 +70,7 @@ def train(folder, name, options, threads, *more):
         linesift("train", folder / "data", "--out", folder / name, *options.split(), *unhurried, *more)
 
 
-def row(folder, name, samples, iou):
+def row(folder, name, samples, by_class):
     """The time is the CPU's, on one thread, from decoded pixels to detections."""
     bundle = load_bundle(folder / name)
     detector, seconds = Detector(bundle, 1), []
@@ -79,13 +79,14 @@ def row(folder, name, samples, iou):
         pixels, began = read_image(sample.path), time.thread_time()
         detector.detect([pixels])
         seconds.append(time.thread_time() - began)
-    scores, at = score(samples, sightings, bundle.manifest), np.abs(IOUS - iou).argmin()
-    each = (f"{kind} {curve(kind, samples, sightings).average_precision()[at]:.2f}" for kind in bundle.classes)
+    scores = score(samples, sightings, bundle.manifest)
+    each = (f"{kind} {figure(getattr(own, by_class), '.2f')}" for kind, own in scores.classes.items())
     return (
         folder.name,
         name,
         figure(scores.map50),
-        f"IoU {iou}: {', '.join(each)}",
+        figure(scores.map70),
+        f"{by_class.upper()}: {', '.join(each)}",
         figure(scores.missed, ".1%"),
         figure(scores.false_rejects, ".1%"),
         f"{1000 * np.median(seconds):.1f}",
@@ -115,7 +116,7 @@ def main():
         for run, own in comparison.runs.items():
             train(folder, run, f"{own} {comparison.shared}", options.threads, "--from", folder / "start")
         samples = read_held_out(data)
-        rows += [row(folder, run, samples, comparison.iou) for run in ("start", *comparison.runs)]
+        rows += [row(folder, run, samples, comparison.by_class) for run in ("start", *comparison.runs)]
     print(table(rows))
 
 
