@@ -131,7 +131,8 @@ class TaughtReader:
 
     def _spots(self, oddness: np.ndarray, floor: float) -> tuple[np.ndarray, np.ndarray]:
         """Peaks, oddest first, and boxes in cells. A box spans what is joined to its peak and half as odd or more."""
-        left, limit, peaks, boxes = oddness.copy(), self._taught.limit, [], []
+        left, limit, boxes = oddness.copy(), self._taught.limit, []
+        peaks: list[float] = []
         while len(peaks) < _MOST_SPOTS and (peak := left.max()) > 0 and self._taught.score(peak) >= floor:
             regions = cv2.connectedComponents((left >= min(0.7 * peak, limit)).view(np.uint8))[1]
             spot = regions == regions.flat[left.argmax()]

@@ -98,7 +98,7 @@ class Judge:
             if bundle.origin.simulated and not simulated:
                 raise InputError(
                     f"simulated bundle: '{bundle.name}' was trained on simulated data, and this sensor is real. "
-                    "Capture frames with 'linesift record', and train a bundle on them."
+                    "Capture frames with 'linesift record', and teach or train a bundle on them."
                 )
 
     def seconds(self, runs: int = 5) -> float:

@@ -45,7 +45,7 @@ def facts(lesson: Lesson) -> str:
 
 def station_keys(lesson: Lesson, model: str) -> str:
     """What a station file needs in order to run the bundle."""
-    keys = {"model": model, "subject": lesson.bundle.origin.subject}
+    keys: dict[str, Any] = {"model": model, "subject": lesson.bundle.origin.subject}
     if lesson.taught.outline:
         keys["outline"] = summary(lesson)["outline"]
     elif lesson.taught.patches:

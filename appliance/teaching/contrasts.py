@@ -27,7 +27,7 @@ class Contrasts:
         session = open_session(graph.model([_answers(graph)]), threads)
         self._cells = [
             session.run(None, {CONTRAST: as_contrast(pixels, patches)[None, None]})[0][0].astype(np.uint8)
-            for pixels in tqdm(pictures, "measuring", unit="image", delay=2)
+            for pixels in tqdm(pictures, "measuring", unit="image", delay=2, mininterval=2)
         ]
         self._tallies = np.array([_tally(cells) for cells in self._cells])
 

@@ -22,6 +22,8 @@ _SPARE_ROWS = 32
 """A view's height is rounded up to this, so a good part may come one step taller than any that was taught."""
 _HEADROOM = 4
 """A filter's range, in the strongest answers of a usual part. The limit lies well inside it."""
+_TRUST = (1, 0.8, 0.64, 0.64)
+"""The weight of each halving. Tilt and water marks give the coarse ones longer tails than a tray can show."""
 
 
 class _Bar(NamedTuple):
@@ -40,23 +42,23 @@ class Marks:
         probes = self._answers(parts[:: max(1, len(parts) // 5)], SAFE_STEPS)
         strongest = [np.median(each.max((1, 2, 3))) + 1 for each in probes]
         self._steps = [step * min(1, _HEADROOM * most / 255) for step, most in zip(SAFE_STEPS, strongest, strict=True)]
-        self._halvings = self._answers(tqdm(parts, "measuring", unit="part", delay=2), self._steps)
+        self._halvings = self._answers(tqdm(parts, "measuring", unit="part", delay=2, mininterval=2), self._steps)
 
     def held_out(self, kept: np.ndarray) -> np.ndarray:
         """Each part's oddness, by what was learnt without it."""
         oddness, folds = np.full(len(kept), -np.inf), np.arange(len(kept)) % FOLDS
         for fold in np.unique(folds):
             held = folds == fold
-            for cells in self._halvings:
-                bar = _learn(cells[kept[~held]])
+            for cells, trust in zip(self._halvings, _TRUST, strict=True):
+                bar = _learn(cells[kept[~held]], trust)
                 oddness[held] = np.maximum(oddness[held], ((cells[kept[held]] - bar.level) * bar.gain).max((1, 2, 3)))
         return oddness
 
     def network(self, kept: np.ndarray) -> tuple[Graph, str]:
         graph, found = self._graph(self._steps)
         maps = []
-        for answer, cells, cell in zip(found, self._halvings, CELLS, strict=True):
-            level, gain = (graph.floats(each.astype(np.float16)) for each in _learn(cells[kept]))
+        for answer, cells, cell, trust in zip(found, self._halvings, CELLS, _TRUST, strict=True):
+            level, gain = (graph.floats(each.astype(np.float16)) for each in _learn(cells[kept], trust))
             oddest = graph("ReduceMax", graph("Mul", graph("Sub", answer, level), gain), [1])
             maps.append(graph("Resize", oddest, "", single([1, 1, *[cell / CELLS[0]] * 2]), mode="nearest"))
         return graph, graph("Squeeze", graph("Max", *maps), [1])
@@ -84,7 +86,7 @@ def is_view(pixels: np.ndarray) -> bool:
     return bool(abs(np.median(pixels) - NEUTRAL) <= 4 and change[-4:].mean() < change[len(pixels) // 2 :].mean() / 2)
 
 
-def _learn(parts: np.ndarray) -> _Bar:
+def _learn(parts: np.ndarray, trust: float) -> _Bar:
     cells = parts.astype(np.float32)
     # No height is held to be calmer than the middling one, since a part's ends and steps move a little.
     level, spread = (
@@ -97,4 +99,4 @@ def _learn(parts: np.ndarray) -> _Bar:
     shift, stretch = on_part.mean((0, 2))[:, None], np.maximum(on_part.std((0, 2)), LEAST_SPREAD)[:, None]
     worst = ((cells.max(2) - shift[:, 0]) / stretch[:, 0]).max(2)
     usual, varies = (each[:, None, None] for each in worst_spots(worst))
-    return _Bar(level + spread * (shift + stretch * usual), 1 / (spread * stretch * varies))
+    return _Bar(level + spread * (shift + stretch * usual), trust / (spread * stretch * varies))

@@ -44,7 +44,7 @@ class Patches:
         session = open_session(self._network, threads)
         self._features = [
             session.run(None, {INPUT: as_patches(pixels, most)[None]})[0].astype(np.float16)
-            for pixels in tqdm(pictures, "describing", unit="image", delay=2)
+            for pixels in tqdm(pictures, "describing", unit="image", delay=2, mininterval=2)
         ]
         parts = np.unique([group or f"\n{k}" for k, group in enumerate(groups)], return_inverse=True)[1]
         self._folds = (parts if parts.max() >= 2 * FOLDS else np.arange(len(parts))) % FOLDS
@@ -72,7 +72,10 @@ class Patches:
         if kept.tobytes() not in self._learnt:
             memory = _remember([self._features[index] for index in kept], kept, self._folds[kept])
             twins = min(_MOST_TWINS, len(kept) // _TWIN_SHARE)
-            maps = [self._distances(memory, index, twins) for index in tqdm(kept, "holding out", unit="image", delay=2)]
+            maps = [
+                self._distances(memory, index, twins)
+                for index in tqdm(kept, "holding out", unit="image", delay=2, mininterval=2)
+            ]
             places = [zones(each.shape, _DEPTH) for each in maps]
             level, spread = scales = _scales(*(np.concatenate(each, axis=None) for each in (maps, places)))
             scaled = ((each - level[zone]) / spread[zone] for each, zone in zip(maps, places, strict=True))
@@ -133,7 +136,8 @@ def _remember(features: list[np.ndarray], owners: np.ndarray, folds: np.ndarray)
 
 def _cover(points: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
     """Indices of points that lie near all the rest. Each draw favours the points farthest from those drawn so far."""
-    squares, far, chosen = _squares(points), np.full(len(points), np.inf, np.float32), []
+    squares, far = _squares(points), np.full(len(points), np.inf, np.float32)
+    chosen: list[np.ndarray] = []
     for draw in range(min(_DRAWS, count)):
         weights = far.clip(1e-6) ** 3 if draw >= _DRAWS // 4 else np.ones(len(points))
         weights[np.concatenate(chosen) if chosen else []] = 0

@@ -177,7 +177,7 @@ def _fits(pixels: np.ndarray, cage: CageViews) -> bool:
 def _fill(tray: Tray, folder: Path, parts: list[list[Sample]]) -> None:
     seen: set[int] = set()
     copies = 0
-    for part in tqdm(parts, "reading", unit="part", delay=2):
+    for part in tqdm(parts, "reading", unit="part", delay=2, mininterval=2):
         try:
             example = _example(tray, str(part[0].path.relative_to(folder)), part)
         except InputError as error:

@@ -46,8 +46,8 @@ def _embed(graph: Graph, weights: Weights) -> tuple[str, str]:
     grid = graph("Conv", planes, graph.floats(stem[:, ::-1].astype(np.float16)), bias, strides=[PATCH, PATCH])
     first, places = np.split(weights["embeddings.position_embeddings"][0], [1])
     shape = graph("Shape", grid)
-    places = graph.floats(places.T.reshape(1, _WIDTH, _GRID, _GRID).astype(np.float16))
-    grid = graph("Add", grid, graph("Resize", places, "", "", shape, mode="cubic"))
+    table = graph.floats(places.T.reshape(1, _WIDTH, _GRID, _GRID).astype(np.float16))
+    grid = graph("Add", grid, graph("Resize", table, "", "", shape, mode="cubic"))
     tokens = graph("Transpose", graph("Reshape", grid, [_WIDTH, -1]))
     return graph("Concat", weights["embeddings.cls_token"][0] + first, tokens, axis=0), shape
 

@@ -12,6 +12,8 @@ from appliance.pictures import write_image
 from appliance.records import Verdict
 from appliance.station.judge import Judge
 
+pytestmark = pytest.mark.slow
+
 
 def cloth(seed, tear=False, shape=(112, 140)):
     """A blue weave under a light of its own."""
