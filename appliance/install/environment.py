@@ -26,7 +26,7 @@ def environment(
 ) -> list[Run]:
     """With `wheels`, no package index is asked for anything."""
     package = _package(source, wheels)
-    pip = (str(folder / "bin/python"), "-I", "-m", "pip", "install", "--disable-pip-version-check")
+    pip = [str(folder / "bin/python"), "-I", "-m", "pip", "install", "--disable-pip-version-check"]
     cure = "Check the way to your package index, or install offline with --wheels."
     if wheels is not None:
         pip += ("--no-index", "--find-links", str(wheels.absolute()))
