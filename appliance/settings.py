@@ -56,7 +56,7 @@ def load_yaml(path: Path, shape: type[T]) -> T:
 class _Loader(yaml.SafeLoader):
     """Refuses a key given twice, where PyYAML would silently keep the last."""
 
-    def resolve(self, kind: type[yaml.Node], value: Any, implicit: Any) -> str:
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> str:
         """YAML 1.1 reads 0750 as 488, 14:00 as 840 and a class named `no` as false. Such text is left to the field."""
         if kind is yaml.ScalarNode and _AS_TYPED.fullmatch(value):
             return self.DEFAULT_SCALAR_TAG

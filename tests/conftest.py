@@ -21,13 +21,19 @@ def real_data():
 
 
 @pytest.fixture(scope="session")
-def tool():
+def lacking():
+    """lacking(reason) skips a test that this machine cannot run, or fails it in CI."""
+    return pytest.fail if os.environ.get("CI") else pytest.skip
+
+
+@pytest.fixture(scope="session")
+def tool(lacking):
     """tool(name) gives a program's path. A missing one skips the test, or fails it in CI."""
 
     def find(name):
         path = shutil.which(name)
         if path is None:
-            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+            lacking(f"{name} is not installed")
         return path
 
     return find

@@ -76,7 +76,8 @@ def command(context: click.Context, /, **options: Any) -> None:
 
     origin = take_origin(options, options["data"])
     options["branches"] = tuple(map(int, options["branches"].split(",")))
-    plan = Plan(**options | {key: options[key] or "" for key in ("net", "mirrors")})
+    options.update({key: options[key] or "" for key in ("net", "mirrors")})
+    plan = Plan(**options)
     scores = build_bundle(plan, origin, _recipe(context), started)
     click.echo(f"{describe(scores)}\n\nThe bundle is in {plan.out}")
 

@@ -65,9 +65,7 @@ def audit(train: Sequence[Sample], val: Sequence[Sample], named: Collection[str]
             *(len(twins), kept[first].sample.path, other.path),
         )
     kept = [each for index, each in enumerate(kept) if index not in twins]
-    _report_classes(
-        *(Counter(name for each in split for name, _ in each.sample.labels) for split in (kept, held)), named
-    )
+    _report_classes(_counts(kept), _counts(held), named)
     return kept, [each.sample for each in held]
 
 
@@ -115,6 +113,10 @@ def _same_grain(first: Sample, second: Sample) -> bool:
     grains = [cv2.blur(pixels, (3, 3)) - cv2.blur(pixels, (7, 7)) for pixels in (a, b)]
     apart = np.abs(grains[0] - grains[1])
     return bool(np.median(apart) <= 0.3 * np.median(np.abs(grains[0])) and apart.max() < 16)
+
+
+def _counts(split: Sequence[Checked]) -> Counter[str]:
+    return Counter(name for each in split for name, _ in each.sample.labels)
 
 
 def _report_classes(train: Counter[str], val: Counter[str], named: Collection[str]) -> None:

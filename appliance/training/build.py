@@ -65,7 +65,7 @@ def build_bundle(plan: Plan, origin: Origin, command: str, started: float) -> Sc
     names = [(sample.path.name, sample.labels) for sample in train]
     fit = Fit(network, plan, hashlib.sha256(repr((shapes, plan.anchors, preprocess, names)).encode()).hexdigest())
     # Scoring two models on an image, or calibrating on it, costs no more than training on it.
-    steps_after = np.prod(unseen.sizes, 1).sum() / (count * side**2) + _CALIBRATION_BATCHES
+    steps_after = int(np.prod(unseen.sizes, 1).sum()) / (count * side**2) + _CALIBRATION_BATCHES
     seconds = 60 * plan.minutes - (time.monotonic() - started) - _EXPORT_SECONDS
     network = fit.run(crops, held, count, seconds, steps_after)
 

@@ -15,7 +15,7 @@ from appliance.imaging.baseline import best_seconds
 
 HERE = Path(__file__).parent
 MODELS = HERE.parents[1] / "models"
-JOBS = [("cartridge", (384, 2048)), ("evaluation/tile", (608, 608)), ("evaluation/sixray", (347, 576, 3))]
+JOBS = [("cartridge", (384, 2048)), ("body", (608, 608, 3)), ("evaluation/pmmw", (631, 284, 3))]
 RUNS = 30
 
 

@@ -36,11 +36,11 @@ def scene():
     print(json.dumps([listed, unlisted]))
 
 
-def test_only_listed_machines_are_served_and_with_no_list_only_this_one(tool):
+def test_only_listed_machines_are_served_and_with_no_list_only_this_one(tool, lacking):
     addresses = "".join(f"{tool('ip')} address add {address} dev lo && " for address in (BOX, PLC, STRANGER))
     alone = [tool("unshare"), "-rn", "sh", "-c", f'{tool("ip")} link set lo up && {addresses} exec "$@"', "sh"]
     if subprocess.run([*alone, "true"], capture_output=True).returncode:
-        pytest.skip("this user cannot make a network namespace")
+        lacking("this user cannot make a network namespace")
     done = subprocess.run([*alone, sys.executable, __file__], capture_output=True, text=True, timeout=120)
     assert json.loads(done.stdout or "0") == [[False, True, False], [False, True]], done.stderr
     assert f"refused {STRANGER}" in done.stderr

@@ -22,6 +22,9 @@ from appliance.sim.module import SimModule
 from appliance.sim.rig import Rig
 from appliance.sim.trial import Trial
 
+pytestmark = pytest.mark.slow
+
+
 BELT, ALARM, ACKNOWLEDGE = Pin(channel=0), Pin(channel=1), Pin(channel=0)
 
 

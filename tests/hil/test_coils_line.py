@@ -2,6 +2,10 @@
 
 import json
 
+import pytest
+
+pytestmark = pytest.mark.slow
+
 
 def test_modbus_faults_let_nothing_escape(linesift):
     faults = "modbus-exception@6,modbus-late@13,modbus-drop@20"

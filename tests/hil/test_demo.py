@@ -3,6 +3,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
+pytestmark = pytest.mark.slow
+
 
 def test_the_demo_scores_both_stations_and_saves_pictures(tmp_path):
     words = [sys.executable, "-m", "appliance", "demo", "--json", "--out", tmp_path]

@@ -7,6 +7,8 @@ import yaml
 
 from appliance.config.kiosk import TEMPLATE
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def hil(linesift, tmp_path):

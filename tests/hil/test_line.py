@@ -19,6 +19,9 @@ from appliance.sim.module import SimModule
 from appliance.sim.process import StationProcess
 from appliance.sim.rig import free_port
 
+pytestmark = pytest.mark.slow
+
+
 SHORT_BELT = {"speed_mm_s": 200, "part_mm": 40, "pitch_mm": 100, "gate_mm": 400, "lane_mm": 500}
 
 

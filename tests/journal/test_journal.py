@@ -114,10 +114,10 @@ print(refusal)
 """
 
 
-def test_a_full_disk_stops_passes_loses_no_record_and_recovers(tmp_path, tool):
+def test_a_full_disk_stops_passes_loses_no_record_and_recovers(tmp_path, tool, lacking):
     private = [tool("unshare"), "-rm", "sh", "-c", 'mount -t tmpfs -o size=6m tmpfs "$0" && exec "$@"', tmp_path]
     if subprocess.run([*private, "true"], capture_output=True).returncode:
-        pytest.skip("this user cannot mount a small disk in a namespace of its own")
+        lacking("this user cannot mount a small disk in a namespace of its own")
     done = subprocess.run([*private, sys.executable, "-c", FULL_DISK, tmp_path], capture_output=True, timeout=120)
     assert b"disk is full" in done.stdout, done.stderr.decode()
 

@@ -1,6 +1,5 @@
 """The line in simulated time, through the real tracker, protocols and firmware."""
 
-import os
 from dataclasses import replace
 
 import pytest
@@ -59,7 +58,7 @@ def test_random_faults_let_nothing_escape_and_half_the_good_parts_pass(output):
     hold_under_random_faults(output, 1000, seed=2)
 
 
-@pytest.mark.skipif(not os.environ.get("CI"), reason="takes minutes; set CI=1 to run it")
+@pytest.mark.slow
 def test_a_hundred_thousand_items():
     hold_under_random_faults("controller", 100_000, seed=3)
 

@@ -13,11 +13,11 @@ from appliance.sources.aravis import AravisCamera, AravisSettings
 
 
 @pytest.fixture
-def scene(tool):
+def scene(tool, lacking):
     tool("arv-fake-gv-camera-0.8")
     alone = [tool("unshare"), "-rnpf", "--kill-child", "sh", "-c", f'{tool("ip")} link set lo up && exec "$@"', "sh"]
     if subprocess.run([*alone, "true"], capture_output=True).returncode:
-        pytest.skip("this user cannot make a network namespace")
+        lacking("this user cannot make a network namespace")
 
     def play(name):
         script = Path(__file__).with_name("aravis_scenes.py")

@@ -6,10 +6,10 @@ from tests.systemd.box import Box, cgroup2
 
 
 @pytest.fixture(scope="module")
-def box(tool, tmp_path_factory, pytestconfig):
+def box(tool, lacking, tmp_path_factory, pytestconfig):
     for name in ("systemctl", "systemd-sysusers", "unshare", "nsenter", "setpriv"):
         tool(name)
     if cgroup2() is None:
-        pytest.skip("booting systemd needs root, namespaces and a cgroup2 folder that can be written")
+        lacking("booting systemd needs root, namespaces and a cgroup2 folder that can be written")
     with closing(Box(tmp_path_factory.mktemp("root"), pytestconfig.cache.mkdir("kernels"))) as booted:
         yield booted

@@ -33,10 +33,10 @@ def test_a_dry_run_shows_every_file_and_changes_nothing(tmp_path, linesift):
 
 
 @pytest.mark.slow
-def test_it_installs_and_upgrades_offline_and_leaves_stations_alone(tmp_path, linesift, tool):
+def test_it_installs_and_upgrades_offline_and_leaves_stations_alone(tmp_path, linesift, tool, lacking):
     tool("systemd-sysusers")
     if os.geteuid():
-        pytest.skip("adding users needs root")
+        lacking("adding users needs root")
     root, wheels = tmp_path / "the root", tmp_path / "wheels"
     station = root / "var/lib/linesift/line1/station.yaml"
     station.parent.mkdir(parents=True)

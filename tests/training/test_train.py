@@ -107,6 +107,12 @@ def test_a_run_from_a_bundle_starts_where_that_ended(data, bundle, linesift, tmp
     assert json.loads(linesift("eval", "--model", tmp_path, data, "--json").stdout)["map50"] > 0.9
 
 
+def test_a_run_that_the_clock_ended_resumes(data, linesift, tmp_path, caplog):
+    for minutes in (0.12, 0.001):
+        assert linesift("train", data, "--out", tmp_path, "--minutes", minutes, *OPTIONS).exit_code == 0
+    assert "resuming after" in caplog.text
+
+
 def test_a_bundle_judges_only_what_it_was_made_for(bundle):
     loaded = load_bundle(bundle)
     loaded.require("camera", "shapes", 0.105)
