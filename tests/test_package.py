@@ -24,7 +24,7 @@ def test_the_wheel_holds_its_bundles_and_runs_without_torch(tmp_path):
     site = tmp_path / "site"
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(site)
-    assert sorted(model.parent.name for model in site.rglob("model.onnx")) == ["body", "cartridge"]
+    assert sorted(model.parent.name for model in site.rglob("model.onnx")) == ["body", "cartridge", "features"]
     write_image(tmp_path / "flat.png", np.full((128, 256), 128, np.uint8))
 
     def run(*words):

@@ -26,7 +26,7 @@ class OneStageReader:
     def __call__(self, prepared: Sequence[np.ndarray], floors: np.ndarray) -> list[Found]:
         batch, lowest, found = stack(prepared), logit(floors).astype(np.float32), []
         looks = [self._maps(batch, *senses) for senses in self._senses]
-        maps = looks[0] if len(looks) == 1 else (np.mean(each, 0) for each in zip(*looks, strict=True))
+        maps = looks[0] if len(looks) == 1 else _joined(*map(np.array, zip(*looks, strict=True)))
         for logits, reaches in zip(*maps, strict=True):
             kinds, strengths, boxes = decode(logits, reaches, lowest)
             found.append(Found(sigmoid(logits.max((1, 2))), kinds, sigmoid(strengths), boxes))
@@ -37,3 +37,12 @@ class OneStageReader:
         if x < 0 or y < 0:
             reaches = reaches[:, [1 - x, 2 - y, 1 + x, 2 + y]]
         return logits[:, :, ::y, ::x], reaches[:, :, ::y, ::x]
+
+
+def _joined(logits: np.ndarray, reaches: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Maps [looks, n, ...] as one. Only a few cells answer for a large object, and other ones do in its mirror image,
+    so a look counts at a cell as far as it sees something there.
+    """
+    power = np.square(sigmoid(logits))
+    say = power.max(2, keepdims=True)
+    return logit(np.sqrt(power.mean(0))).astype(np.float32), (say * reaches).sum(0) / say.sum(0)

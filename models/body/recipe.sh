@@ -6,4 +6,4 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 linesift sim dataset kiosk --items 450 --seed 1 --out "$work/data"
 linesift train "$work/data" --out "$(dirname "$0")" --net small --crop 128 --jitter 0.1 \
-    --threads 1 --steps 2742 --minutes 120 --false-rejects 0.005
+    --threads 1 --steps 2742 --minutes 120 --patience 0 --false-rejects 0.005

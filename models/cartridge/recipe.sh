@@ -6,7 +6,7 @@ set -eu
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 train() {
-    linesift train "$@" --net tiny --scale 1 --crop 64 --flips h --jitter 0 --threads 1 --minutes 120
+    linesift train "$@" --net tiny --scale 1 --crop 64 --flips h --jitter 0 --threads 1 --minutes 120 --patience 0
 }
 linesift sim dataset line --items 1600 --seed 1 --out "$work/data"
 train "$work/data" --out "$work/first" --steps 9000 --false-rejects 0.002
