@@ -1,6 +1,6 @@
 format: 1
 arch: yolo
-sha256: f9be8ade6150ad799226e88615f74c7e9d2e7670c86f317f62624c7921968f2e
+sha256: d5d6415eee784cf7497611ca37570107c7f1cc42cb2c7189917f9f3bdc807e82
 origin:
   sensor: xray
   subject: baggage
@@ -21,6 +21,6 @@ rejecting:
 - knife
 - wrench
 thresholds:
-  gun: 0.2958
-  knife: 0.2958
-  wrench: 0.2958
+  gun: 0.2618
+  knife: 0.2618
+  wrench: 0.2618

@@ -1,4 +1,12 @@
 #!/bin/sh
-# Rebuilds this bundle from SIXray, as a VOC folder with train/ and val/: recipe.sh DATA [OPTION...]
-exec linesift train --out "$(dirname "$0")" --size 320 --crop 192 --steps 1500 --minutes 180 \
-    --sensor xray --subject baggage --terms "SIXray, by Miao et al. (CVPR 2019). For academic use only." "$@"
+# Rebuilds this bundle from SIXray, as a VOC folder with train/ and val/: recipe.sh DATA
+# The card describes the last stage.
+set -eu
+data=$1 here=$(dirname "$0") work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+train() {
+    linesift train "$data" --sensor xray --subject baggage --minutes 600 --patience 0 "$@"
+}
+train --out "$work/previous" --size 320 --crop 192 --overlay 0 --steps 1500
+train --out "$here" --from "$work/previous" --size 320 --crop 192 --batch 12 --flips h,v,t --overlay 0.1 --jitter 0.2 \
+    --steps 5000 --mirrors h,v --terms "SIXray, by Miao et al. (CVPR 2019). For academic use only."

@@ -1,6 +1,6 @@
 format: 1
 arch: yolo
-sha256: f9e611c511b7b6811718f04c37cd02246ac0c50fdae926e025d737439c86e461
+sha256: c48923e0a2e01ee4a53c78ecb33f9f5fa7791ec0dbfd2583070fa4cc6573b712
 origin:
   sensor: camera
   subject: hot-rolled steel
@@ -27,9 +27,9 @@ rejecting:
 - rolled-in_scale
 - scratches
 thresholds:
-  crazing: 0.2284
-  inclusion: 0.4293
-  patches: 0.4726
-  pitted_surface: 0.3627
-  rolled-in_scale: 0.2942
-  scratches: 0.3153
+  crazing: 0.2103
+  inclusion: 0.3842
+  patches: 0.4145
+  pitted_surface: 0.279
+  rolled-in_scale: 0.2913
+  scratches: 0.2636

@@ -1,4 +1,12 @@
 #!/bin/sh
-# Rebuilds this bundle from NEU-DET, as a VOC folder with train/ and val/: recipe.sh DATA [OPTION...]
-exec linesift train --out "$(dirname "$0")" --size 192 --level --steps 4500 --minutes 180 \
-    --subject "hot-rolled steel" --terms "NEU-DET, by Song, Yan and He (Northeastern University). No licence is stated." "$@"
+# Rebuilds this bundle from NEU-DET, as a VOC folder with train/ and val/: recipe.sh DATA
+# The card describes the last stage, which only adds the mirror images.
+set -eu
+data=$1 here=$(dirname "$0") work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+train() {
+    linesift train "$data" --size 192 --level --subject "hot-rolled steel" --minutes 600 --patience 0 "$@"
+}
+train --out "$work/previous" --steps 4500
+train --out "$here" --from "$work/previous" --steps 1 --mirrors h,v \
+    --terms "NEU-DET, by Song, Yan and He (Northeastern University). No licence is stated."

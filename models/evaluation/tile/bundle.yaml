@@ -1,6 +1,6 @@
 format: 1
 arch: yolo
-sha256: a383393efca5080067e796364a4855c7a05bfa37eab6355b0ea3e0f066462576
+sha256: 90a4ac1ed1c8b2950e79cb1ac7972b7493d068b705778fd33580821704fb0aad
 origin:
   sensor: camera
   subject: magnetic tile
@@ -25,8 +25,8 @@ rejecting:
 - fray
 - uneven
 thresholds:
-  blowhole: 0.2865
-  break: 0.2865
-  crack: 0.2865
-  fray: 0.2865
-  uneven: 0.2865
+  blowhole: 0.3479
+  break: 0.3479
+  crack: 0.3479
+  fray: 0.3479
+  uneven: 0.3479

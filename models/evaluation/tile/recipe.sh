@@ -1,4 +1,12 @@
 #!/bin/sh
-# Rebuilds this bundle from the magnetic tile set, as a COCO folder with train/ and val/: recipe.sh DATA [OPTION...]
-exec linesift train --out "$(dirname "$0")" --crop 224 --level --steps 2000 --minutes 180 \
-    --subject "magnetic tile" --terms "Magnetic tile surface defects, by Huang et al. Use with citation." "$@"
+# Rebuilds this bundle from the magnetic tile set, as a COCO folder with train/ and val/: recipe.sh DATA
+# The card describes the last stage.
+set -eu
+data=$1 here=$(dirname "$0") work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+train() {
+    linesift train "$data" --level --subject "magnetic tile" --minutes 600 --patience 0 "$@"
+}
+train --out "$work/previous" --crop 224 --steps 2000
+train --out "$here" --from "$work/previous" --crop 160 --flips h,v,t --mosaic 0.3 --steps 1622 \
+    --terms "Magnetic tile surface defects, by Huang et al. Use with citation."

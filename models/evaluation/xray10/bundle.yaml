@@ -37,13 +37,13 @@ rejecting:
 - scissors
 - slingshot
 thresholds:
-  firecrackers: 0.3355
-  handcuffs: 0.2126
-  knife: 0.2639
-  lighter: 0.2086
-  lighter_fluid: 0.2312
+  firecrackers: 0.3578
+  handcuffs: 0.231
+  knife: 0.2664
+  lighter: 0.2228
+  lighter_fluid: 0.2385
   nail_polish: 0.25
-  power_bank: 0.2747
-  pressure_can: 0.3307
-  scissors: 0.1718
-  slingshot: 0.2577
+  power_bank: 0.2848
+  pressure_can: 0.3321
+  scissors: 0.195
+  slingshot: 0.2656
