@@ -22,7 +22,7 @@ from tests.fuzz import captures, wires
 
 PARSERS = ("firmware_io", "appliance.sources", "appliance.outputs", "appliance.decide", "pymodbus.framer")
 FINDINGS = Path(__file__).with_name("findings")
-LIMITS = ("-timeout=20", "-rss_limit_mb=1024", "-max_len=2048")
+LIMITS = ("-seed=1", "-timeout=20", "-rss_limit_mb=1024", "-max_len=2048")
 
 
 def instrument():
