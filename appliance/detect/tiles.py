@@ -1,7 +1,7 @@
 """A large picture is judged in overlapping tiles, so memory stays bounded and no defect is shrunk away.
 
-Each tile answers for the boxes centred in its core. The cores cover the picture once, and MARGIN more is shown round
-each, so an object near a seam is seen whole and reported once.
+Each tile answers for the boxes that touch its core, so what its core sees is never dropped. The cores cover the picture
+once, and MARGIN more is shown round each, so an object near a seam is seen whole from both sides and merged.
 """
 
 from collections.abc import Iterator
@@ -27,9 +27,7 @@ def read_in_tiles(reader: Reader, prepared: np.ndarray, floors: np.ndarray) -> F
         top, left = max(y0 - MARGIN, 0), max(x0 - MARGIN, 0)
         (found,) = reader([prepared[top : y1 + MARGIN, left : x1 + MARGIN]], floors)
         boxes = found.boxes + np.array([left, top] * 2)
-        centres = ((boxes[:, :2] + boxes[:, 2:]) / 2).clip(0, prepared.shape[1::-1])
-        # Two tiles may place one centre on either side of their seam, so cores overlap a little and twins are merged.
-        own = ((centres >= np.array([x0, y0]) - MULTIPLE) & (centres <= np.array([x1, y1]) + MULTIPLE)).all(1)
+        own = ((boxes[:, 2:] + MULTIPLE >= (x0, y0)) & (boxes[:, :2] - MULTIPLE <= (x1, y1))).all(1)
         peak = np.minimum(found.peaks, np.nextafter(floors, 0))  # what a tile saw in its margin is another's to tell
         np.maximum.at(peak, found.kinds[own], found.scores[own])
         peaks.append(peak)

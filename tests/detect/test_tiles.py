@@ -9,6 +9,7 @@ from appliance.detect import tiles
 from appliance.detect.bundle import load_bundle
 from appliance.detect.detector import Detector
 from appliance.detect.one_stage import MIRRORS
+from appliance.detect.reader import Found
 
 SPOTS = [(40, 30), (255, 100), (257, 257), (500, 254), (690, 490)]
 
@@ -35,6 +36,19 @@ def test_tiles_find_what_the_whole_picture_shows_once_each(stained, monkeypatch)
     assert centres(tiled) == pytest.approx(centres(whole), abs=0.1)
     assert (tiled.score, tiled.verdict) == (pytest.approx(whole.score), "reject")
     assert detector.detect([stained], min_score=1)[0].verdict == "reject"
+
+
+def test_a_long_object_that_one_tile_sees_is_kept_though_centred_in_the_next(monkeypatch):
+    def reader(prepared, floors):
+        seen = slice(int(prepared[0][0, 0, 0]))
+        scores, boxes = np.array([0.9])[seen], np.array([[200.0, 10, 900, 30]])[seen]
+        return [Found(np.array([scores.max(initial=0)]), np.array([0])[seen], scores, boxes)]
+
+    monkeypatch.setattr(tiles, "CORE", 256)
+    pixels = np.zeros((64, 1024, 1), np.uint8)
+    pixels[0, 0] = 1
+    found = tiles.read_in_tiles(reader, pixels, np.array([0.5]))
+    assert (found.peaks.tolist(), found.boxes.tolist()) == ([0.9], [[200, 10, 900, 30]])
 
 
 def test_mirror_images_agree_on_where_things_are(stained):
