@@ -93,11 +93,17 @@ class Detector:
             for kind, score, box in zip(found.kinds, found.scores.tolist(), boxes.tolist(), strict=True)
             if score >= wanted[kind] - _ROUNDING
         )
-        rejects = (found.peaks >= self._thresholds)[self._rejecting].any()
+        rejects = (found.peaks >= self._thresholds) & self._rejecting
+        # Stations act on the list, which is capped. What stronger harmless objects crowded out must still be on it.
+        unplaced = tuple(
+            Detection(self.bundle.classes[kind], float(found.peaks[kind]), (0, 0, image.shape[1], image.shape[0]))
+            for kind in np.flatnonzero(rejects & (found.peaks >= wanted))
+            if not found.unusable and not self._rejecting[found.kinds].any()
+        )
         return Sighting(
-            detections,
+            detections + unplaced,
             float(found.peaks[self._rejecting].max()),
-            Verdict.FAULT if found.unusable else Verdict.REJECT if rejects else Verdict.PASS,
+            Verdict.FAULT if found.unusable else Verdict.REJECT if rejects.any() else Verdict.PASS,
             found.input or (padded(prepared.shape[0]), padded(prepared.shape[1])),
             found.heat,
         )
