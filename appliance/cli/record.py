@@ -62,7 +62,6 @@ def command(
     if scans:
         raise InputError("--scans goes with --phantom. For a line, give --frames.")
     from appliance.config.line import StationFile
-    from appliance.sources.cameras import open_source
     from appliance.sources.recording import write_index
     from appliance.station.choices import in_force
     from appliance.station.judge import Judge
@@ -74,8 +73,8 @@ def command(
         raise InputError(f"{out}: is not empty, and two recordings must not mix. Give a new folder.")
     number = config.job if job is None else job
     with naming(station):
-        chosen, source = in_force(config).numbered(number), open_source(config.camera)
-        source.expose(chosen.exposure_us, None)
+        chosen, source = in_force(config).numbered(number), config.camera.open()
+        source.expose(chosen.exposure_us)
         takes = capture(source, out, frames, wait, every or (None if source.has_identity else 1))
     try:
         if chosen.model:

@@ -1,16 +1,14 @@
 """A line's station file."""
 
-from typing import Annotated, Literal, Self
+from typing import Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import model_validator
 
 from appliance.config.jobs import INSPECTION_TEXT, Inspection
 from appliance.config.sections import COMMON_TEXT, Sections
 from appliance.decide.belt import BeltSettings
 from appliance.decide.line import AlarmSettings
-from appliance.outputs.coils import CoilsSettings, check_coils
-from appliance.outputs.controller import ControllerSettings, check_controller
-from appliance.outputs.plc import PlcSettings, check_plc
+from appliance.outputs.actuators import OutputSettings
 from appliance.outputs.tower import TowerSettings
 from appliance.sources.cameras import CameraSettings
 
@@ -21,7 +19,7 @@ class StationFile(Inspection, Sections):
     kind: Literal["line"]
     camera: CameraSettings
     belt: BeltSettings
-    output: Annotated[ControllerSettings | PlcSettings | CoilsSettings, Field(discriminator="type")]
+    output: OutputSettings
     alarms: AlarmSettings = AlarmSettings()
     tower: TowerSettings | None = None
 
@@ -29,19 +27,10 @@ class StationFile(Inspection, Sections):
     def can_prove_parts(self) -> bool:
         return self.belt.lane_mm is not None
 
-    def describe_output(self) -> list[str]:
-        match self.output:
-            case ControllerSettings():
-                return check_controller(self.output, self.belt)
-            case PlcSettings():
-                return check_plc(self.output, self.belt)
-            case CoilsSettings():
-                return check_coils(self.output, self.belt, self.tower)
-
     @model_validator(mode="after")
     def _output_is_safe(self) -> Self:
-        self.describe_output()
-        if self.tower is not None and self.tower.pins and self.output.type != "coils":
+        self.output.check(self.belt, self.tower)
+        if self.tower is not None and self.tower.pins and not self.output.has_lamps:
             raise ValueError("a tower on coils needs the `coils` output. Use a patlite or lcus tower, or remove it.")
         return self
 

@@ -1,15 +1,23 @@
 """A way for a line to act: it hears triggers, and works the gate and the belt."""
 
+from abc import abstractmethod
 from collections.abc import Callable
-from typing import Protocol
+from typing import ClassVar, Protocol
 
+from appliance.decide.belt import BeltSettings
 from appliance.decide.events import OutputEvent, Status
-from appliance.outputs.tower import Signal
+from appliance.errors import InputError
+from appliance.outputs.terminals import Terminals
+from appliance.outputs.tower import Signal, TowerSettings
 from appliance.records import Verdict
+from appliance.settings import Settings
 from firmware_io import serial_protocol as wire
 
 VERDICT_CODES = {Verdict.PASS: wire.PASS, Verdict.REJECT: wire.REJECT, Verdict.FAULT: wire.FAULT}
 """The same on the serial link and in the PLC's registers."""
+
+Safeguards = dict[str, Callable[[], str]]
+"""By name, what makes each device safe. It gives "" or the reason that it could not."""
 
 
 def signal_for(status: Status) -> Signal:
@@ -32,3 +40,29 @@ class Actuator(Protocol):
 
     def close(self) -> None:
         """Leave the outputs safe, and make `serve` return."""
+
+
+class ActuatorSettings(Settings):
+    """A line's `output` section. Nothing but the subclass knows what its `type` means."""
+
+    chooses_job: ClassVar[bool] = False
+    """The device says which job runs, so no order may."""
+    has_lamps: ClassVar[bool] = False
+    """It works a tower of type `coils`."""
+
+    type: str
+
+    @abstractmethod
+    def check(self, belt: BeltSettings, tower: TowerSettings | None) -> list[str]:
+        """Lines for `linesift check`. Raises ValueError for a line that cannot be safe this way."""
+
+    @abstractmethod
+    def open(self, belt: BeltSettings, tower: TowerSettings | None) -> Actuator: ...
+
+    @abstractmethod
+    def safeguards(self, belt: BeltSettings, tower: TowerSettings | None) -> Safeguards:
+        """For `linesift safe`, once the station's process has gone."""
+
+    def terminals(self, tower: TowerSettings | None) -> Terminals:
+        """For `linesift io`."""
+        raise InputError(f"with the '{self.type}' output the wires are not the station's. Test them from that device.")

@@ -1,7 +1,7 @@
 """A line's gate, belt and sensors on a plain Modbus I/O module.
 
 The host keeps the time here, and the host can die with the gate open. So the module must shut the gate by itself, by
-its timed pulse or its watchdog, before the next part can reach it. `check_coils` refuses any line where it could not.
+its timed pulse or its watchdog, before the next part can reach it. `check` refuses any line where it could not.
 """
 
 import queue
@@ -15,8 +15,9 @@ from pydantic import Field
 from appliance.decide.belt import BeltSettings
 from appliance.decide.events import OutputEvent, Status
 from appliance.decide.timed_gate import BLIND_SHARE, Levels, Link, TimedGate
-from appliance.outputs.actuator import signal_for
+from appliance.outputs.actuator import ActuatorSettings, Safeguards, signal_for
 from appliance.outputs.module import IoModule, ModuleSettings, Pin, require_distinct, require_watchdog
+from appliance.outputs.terminals import ModuleTerminals
 from appliance.outputs.tower import Signal, TowerSettings, open_tower
 from appliance.records import Verdict
 from appliance.settings import Settings
@@ -41,7 +42,9 @@ class CoilInputs(Settings):
     bin_full: Pin | None = None
 
 
-class CoilsSettings(ModuleSettings):
+class CoilsSettings(ModuleSettings, ActuatorSettings):
+    has_lamps = True
+
     type: Literal["coils"]
     outputs: CoilOutputs = CoilOutputs()
     inputs: CoilInputs = CoilInputs()
@@ -56,48 +59,59 @@ class CoilsSettings(ModuleSettings):
         cycle_s = self.poll_ms / 1000 + 2 * self.transaction_s
         return Link(cycle_s, steady_s, self.ramp_ms / 1000, self.camera_fired_by == "station")
 
+    def check(self, belt: BeltSettings, tower: TowerSettings | None) -> list[str]:
+        require_watchdog(self, "the gate")
+        require_watchdog(self, "the belt", self.outputs.belt)
+        require_distinct(**dict(self.outputs), **(tower.lamps if tower and tower.pins else {}))
+        require_distinct(**dict(self.inputs))
+        if (belt.lane_mm is None) != (self.inputs.lane is None):
+            raise ValueError("the good-lane sensor needs belt.lane_mm and output.inputs.lane. Give both or neither.")
+        if self.outputs.gate.invert and belt.lane_mm is None:
+            raise ValueError(
+                "a gate that is energised to reject passes everything when it fails. Fit a good-lane sensor."
+            )
+        link, release_s = self.link, self.release_s or 0
+        doubt_s = link.cycle_s + self.transaction_s
+        if link.steady_s < 2 * doubt_s:
+            raise ValueError(
+                f"polls may be {1000 * doubt_s:.0f} ms apart, and the module would drop its outputs between them. "
+                "Raise the baud rate, or lower poll_ms, or raise watchdog_ms or hold_ms."
+            )
+        overrun_s = release_s if self.pulse_address is None else self.pulse_unit_ms / 1000
+        clear_mm, lead_s = belt.pitch_mm - belt.part_mm, belt.lead_ms / 1000
+        limits = {
+            f"if the host dies, the module takes {1000 * overrun_s:.0f} ms to shut the gate, and the next part is in": (
+                (clear_mm - belt.dwell_mm) / (overrun_s + doubt_s + self.transaction_s)
+            ),
+            "the gate would open on the part ahead": (
+                (clear_mm - belt.margin_mm) / (lead_s + link.cycle_s + 2 * doubt_s)
+            ),
+            "a part could cross the photo-eye between two polls": BLIND_SHARE * belt.part_mm / doubt_s,
+        }
+        danger = min(limits, key=limits.__getitem__)
+        most = 60 * max(limits[danger], 0) / belt.pitch_mm
+        if belt.speed_mm_s > limits[danger]:
+            raise ValueError(
+                f"at {60 / belt.period_s:.0f} parts a minute, {danger}. Lower belt.speed_mm_s to "
+                f"{max(limits[danger], 0) // 1:.0f} ({most:.0f} a minute), space the parts out, or use a faster "
+                "module, or the `controller` output."
+            )
+        lines = [f"coils: safe up to {most:.0f} parts a minute, and only at a constant {belt.speed_mm_s:g} mm/s"]
+        if belt.lane_mm is not None:
+            run_on_mm = belt.speed_mm_s * release_s
+            lines.append(
+                f"coils: keep the good bin {run_on_mm:.0f} mm, plus the belt's coasting, past the good-lane sensor"
+            )
+        return lines
 
-def check_coils(settings: CoilsSettings, belt: BeltSettings, tower: TowerSettings | None = None) -> list[str]:
-    """Raises ValueError for a line that cannot be safe this way."""
-    require_watchdog(settings, "the gate")
-    require_watchdog(settings, "the belt", settings.outputs.belt)
-    require_distinct(**dict(settings.outputs), **(tower.lamps if tower and tower.pins else {}))
-    require_distinct(**dict(settings.inputs))
-    if (belt.lane_mm is None) != (settings.inputs.lane is None):
-        raise ValueError("the good-lane sensor needs belt.lane_mm and output.inputs.lane. Give both or neither.")
-    if settings.outputs.gate.invert and belt.lane_mm is None:
-        raise ValueError("a gate that is energised to reject passes everything when it fails. Fit a good-lane sensor.")
-    link, release_s = settings.link, settings.release_s or 0
-    doubt_s = link.cycle_s + settings.transaction_s
-    if link.steady_s < 2 * doubt_s:
-        raise ValueError(
-            f"polls may be {1000 * doubt_s:.0f} ms apart, and the module would drop its outputs between them. "
-            "Raise the baud rate, or lower poll_ms, or raise watchdog_ms or hold_ms."
-        )
-    overrun_s = release_s if settings.pulse_address is None else settings.pulse_unit_ms / 1000
-    clear_mm, lead_s = belt.pitch_mm - belt.part_mm, belt.lead_ms / 1000
-    limits = {
-        f"if the host dies, the module takes {1000 * overrun_s:.0f} ms to shut the gate, and the next part is in": (
-            (clear_mm - belt.dwell_mm) / (overrun_s + doubt_s + settings.transaction_s)
-        ),
-        "the gate would open on the part ahead": (clear_mm - belt.margin_mm) / (lead_s + link.cycle_s + 2 * doubt_s),
-        "a part could cross the photo-eye between two polls": BLIND_SHARE * belt.part_mm / doubt_s,
-    }
-    danger = min(limits, key=limits.__getitem__)
-    most = 60 * max(limits[danger], 0) / belt.pitch_mm
-    if belt.speed_mm_s > limits[danger]:
-        raise ValueError(
-            f"at {60 / belt.period_s:.0f} parts a minute, {danger}. Lower belt.speed_mm_s to "
-            f"{max(limits[danger], 0) // 1:.0f} ({most:.0f} a minute), space the parts out, or use a faster module, "
-            "or the `controller` output."
-        )
-    lines = [f"coils: safe up to {most:.0f} parts a minute, and only at a constant {belt.speed_mm_s:g} mm/s"]
-    if belt.lane_mm is not None:
-        run_on_mm = belt.speed_mm_s * release_s
-        lines.append(
-            f"coils: keep the good bin {run_on_mm:.0f} mm, plus the belt's coasting, past the good-lane sensor"
-        )
-    return lines
+    def open(self, belt: BeltSettings, tower: TowerSettings | None) -> "CoilsOutput":
+        return CoilsOutput(self, belt, tower)
+
+    def safeguards(self, belt: BeltSettings, tower: TowerSettings | None) -> Safeguards:
+        return {"the I/O module": self.terminals(tower).close}
+
+    def terminals(self, tower: TowerSettings | None) -> ModuleTerminals:
+        return ModuleTerminals(self, dict(self.outputs), dict(self.inputs), tower)
 
 
 class CoilsOutput:

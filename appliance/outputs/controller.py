@@ -12,9 +12,12 @@ from pydantic import Field
 
 from appliance.decide.belt import BeltSettings
 from appliance.decide.events import OutputEvent, Panel, Status
+from appliance.outputs.actuator import ActuatorSettings, Safeguards
 from appliance.outputs.controller_session import BEAT_S, ControllerSession
+from appliance.outputs.controller_terminals import ControllerTerminals
+from appliance.outputs.tower import TowerSettings
 from appliance.records import Verdict
-from appliance.settings import LocalPath, Settings
+from appliance.settings import LocalPath
 from firmware_io import serial_protocol as wire
 from firmware_io.conveyor import MAX_PARTS
 from firmware_io.serial_port import SerialPort
@@ -27,7 +30,7 @@ SAFE_REPEATS = 3
 BITS_PER_ITEM, BITS_PER_S_IDLE = 500, 14_000
 
 
-class ControllerSettings(Settings):
+class ControllerSettings(ActuatorSettings):
     type: Literal["controller"]
     device: LocalPath
     baud: int = Field(default=115_200, ge=9600, le=4_000_000)
@@ -65,35 +68,42 @@ class ControllerSettings(Settings):
         }
         return tuple(fields[name] for name in wire.SETUP_FIELDS)
 
+    def check(self, belt: BeltSettings, tower: TowerSettings | None) -> list[str]:
+        counts_per_s = belt.speed_mm_s * self.counts_per_mm
+        in_flight = ((belt.lane_mm or belt.gate_mm) + belt.pitch_mm) / belt.pitch_mm + 1
+        open_ms = belt.lead_ms + 1000 * (belt.margin_mm + belt.part_mm + belt.dwell_mm) / belt.speed_mm_s
+        bits_per_s = BITS_PER_S_IDLE + BITS_PER_ITEM / belt.period_s
+        if self.energise_to == "reject" and belt.lane_mm is None:
+            raise ValueError(
+                "a gate that is energised to reject passes everything when it fails. "
+                "Fit a good-lane sensor and give belt.lane_mm."
+            )
+        if counts_per_s > MAX_COUNTS_PER_S:
+            raise ValueError(
+                f"the encoder gives {counts_per_s:.0f} counts a second, and the controller takes {MAX_COUNTS_PER_S}. "
+                "Use a coarser encoder, and lower output.counts_per_mm to match."
+            )
+        if (belt.pitch_mm - belt.part_mm) * self.counts_per_mm < LEAST_GAP_COUNTS:
+            raise ValueError(f"the gap between parts is under {LEAST_GAP_COUNTS} counts. Use a finer encoder.")
+        if in_flight > MAX_PARTS:
+            raise ValueError(f"the controller follows {MAX_PARTS} parts, not {in_flight:.0f}. Move the gate closer.")
+        if open_ms >= self.gate_max_ms:
+            raise ValueError(f"a part takes {open_ms:.0f} ms through the gate. Raise output.gate_max_ms above that.")
+        if bits_per_s > self.baud:
+            raise ValueError(f"the link must carry {bits_per_s:.0f} bits a second. Raise output.baud above that.")
+        return [f"output: I/O controller on {self.device}, following up to {in_flight:.0f} parts"]
 
-def check_controller(settings: ControllerSettings, belt: BeltSettings) -> list[str]:
-    """Lines for `check`. Raises ValueError if the controller could not be safe on this belt."""
-    counts_per_s = belt.speed_mm_s * settings.counts_per_mm
-    in_flight = ((belt.lane_mm or belt.gate_mm) + belt.pitch_mm) / belt.pitch_mm + 1
-    open_ms = belt.lead_ms + 1000 * (belt.margin_mm + belt.part_mm + belt.dwell_mm) / belt.speed_mm_s
-    bits_per_s = BITS_PER_S_IDLE + BITS_PER_ITEM / belt.period_s
-    if settings.energise_to == "reject" and belt.lane_mm is None:
-        raise ValueError(
-            "a gate that is energised to reject passes everything when it fails. "
-            "Fit a good-lane sensor and give belt.lane_mm."
-        )
-    if counts_per_s > MAX_COUNTS_PER_S:
-        raise ValueError(
-            f"the encoder gives {counts_per_s:.0f} counts a second, and the controller takes {MAX_COUNTS_PER_S}. "
-            "Use a coarser encoder, and lower output.counts_per_mm to match."
-        )
-    if (belt.pitch_mm - belt.part_mm) * settings.counts_per_mm < LEAST_GAP_COUNTS:
-        raise ValueError(f"the gap between parts is under {LEAST_GAP_COUNTS} counts. Use a finer encoder.")
-    if in_flight > MAX_PARTS:
-        raise ValueError(f"the controller follows {MAX_PARTS} parts, not {in_flight:.0f}. Move the gate closer.")
-    if open_ms >= settings.gate_max_ms:
-        raise ValueError(f"a part takes {open_ms:.0f} ms through the gate. Raise output.gate_max_ms above that.")
-    if bits_per_s > settings.baud:
-        raise ValueError(f"the link must carry {bits_per_s:.0f} bits a second. Raise output.baud above that.")
-    return [f"output: I/O controller on {settings.device}, following up to {in_flight:.0f} parts"]
+    def open(self, belt: BeltSettings, tower: TowerSettings | None) -> "ControllerOutput":
+        return ControllerOutput(self, belt)
+
+    def safeguards(self, belt: BeltSettings, tower: TowerSettings | None) -> Safeguards:
+        return {"the I/O controller": lambda: _release(self, belt)}
+
+    def terminals(self, tower: TowerSettings | None) -> ControllerTerminals:
+        return ControllerTerminals(str(self.device), self.baud)
 
 
-def release_controller(settings: ControllerSettings, belt: BeltSettings) -> str:
+def _release(settings: ControllerSettings, belt: BeltSettings) -> str:
     """From outside a station. Gives "", or why it could not.
 
     A new session withdraws the last one's passes, and SAFE withdraws the run permit. SAFE has no answer, so it is sent

@@ -4,7 +4,6 @@ import time
 from collections.abc import Collection
 
 from appliance.errors import InputError
-from appliance.outputs.controller import ControllerSettings
 from firmware_io import serial_protocol as wire
 from firmware_io.serial_port import SerialPort
 
@@ -16,8 +15,8 @@ ANSWER_S = 2.5
 class ControllerTerminals:
     outputs: Collection[str] = wire.OUTPUTS
 
-    def __init__(self, settings: ControllerSettings) -> None:
-        self._device, self._port = settings.device, SerialPort(str(settings.device), settings.baud)
+    def __init__(self, device: str, baud: int) -> None:
+        self._device, self._port = device, SerialPort(device, baud)
         self._decoder = wire.Decoder()
         self._count: int | None = None
 

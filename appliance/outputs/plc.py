@@ -12,9 +12,10 @@ from pydantic import Field, IPvAnyNetwork, model_validator
 from appliance.decide.belt import BeltSettings
 from appliance.decide.events import OutputEvent, Panel, Status
 from appliance.errors import InputError
+from appliance.outputs.actuator import ActuatorSettings, Safeguards
 from appliance.outputs.plc_handshake import PlcHandshake
+from appliance.outputs.tower import TowerSettings
 from appliance.records import Verdict
-from appliance.settings import Settings
 from firmware_io import plc_map
 from firmware_io.clients import require_clients
 from firmware_io.modbus_server import Refusal, Table, TcpServer
@@ -25,7 +26,9 @@ SILENCE_S = 0.5
 UNACKNOWLEDGED_S = 0.5
 
 
-class PlcSettings(Settings):
+class PlcSettings(ActuatorSettings):
+    chooses_job = True
+
     type: Literal["plc"]
     host: str = "127.0.0.1"
     port: int = Field(default=5020, ge=1, le=65535)
@@ -41,13 +44,20 @@ class PlcSettings(Settings):
     def handshake(self, boot: int, now: float) -> PlcHandshake:
         return PlcHandshake(boot, self.camera_fired_by == "station", self.trigger_delay_ms / 1000, now)
 
+    def check(self, belt: BeltSettings, tower: TowerSettings | None) -> list[str]:
+        lines = [f"output: Modbus TCP server on {self.host}:{self.port}; the PLC works the gate and the lane stop"]
+        if self.trigger_delay_ms / 1000 + belt.tolerance_s >= belt.period_s:
+            lines.append(
+                "output: at this rate the PLC must write TriggerTime and Clock, or frames will fit two triggers"
+            )
+        return lines
 
-def check_plc(settings: PlcSettings, belt: BeltSettings) -> list[str]:
-    """Lines for `check`."""
-    lines = [f"output: Modbus TCP server on {settings.host}:{settings.port}; the PLC works the gate and the lane stop"]
-    if settings.trigger_delay_ms / 1000 + belt.tolerance_s >= belt.period_s:
-        lines.append("output: at this rate the PLC must write TriggerTime and Clock, or frames will fit two triggers")
-    return lines
+    def open(self, belt: BeltSettings, tower: TowerSettings | None) -> "PlcOutput":
+        return PlcOutput(self)
+
+    def safeguards(self, belt: BeltSettings, tower: TowerSettings | None) -> Safeguards:
+        """A PLC owns its outputs, and sees the station go when its connection does."""
+        return {}
 
 
 class PlcOutput:

@@ -21,7 +21,7 @@ class Terminals(Protocol):
     def exchange(self, on: str | None) -> dict[str, bool]:
         """Holds this output on and the others off, for as long as calls keep coming. Gives the inputs."""
 
-    def close(self) -> None: ...
+    def close(self) -> object: ...
 
 
 class ModuleTerminals:
@@ -63,5 +63,6 @@ class ModuleTerminals:
         except ModbusError as error:
             raise InputError(str(error)) from None
 
-    def close(self) -> None:
-        self._module.close()
+    def close(self) -> str:
+        """Turns every output off. Gives "", or why it could not."""
+        return self._module.close()

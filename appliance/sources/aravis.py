@@ -23,9 +23,9 @@ from pydantic import Field, model_validator
 from appliance.decide.clock import RemoteClock
 from appliance.decide.events import BadFrame, CameraState, SourceEvent
 from appliance.records import Frame
-from appliance.settings import Settings
 from appliance.sources.frame_socket import TORN
 from appliance.sources.libaravis import Aravis, AravisError, SignalHandler
+from appliance.sources.source import SourceSettings
 
 SIMULATED = (b"Aravis", b"Fake")
 """The vendor and model by which Aravis's fake camera names itself."""
@@ -36,7 +36,7 @@ POLL_S, PING_S, RETRY_S = 0.1, 0.5, 1.0
 Word = Annotated[str, Field(pattern=r"^[\w.+-]+$")]
 
 
-class AravisSettings(Settings):
+class AravisSettings(SourceSettings):
     """`host` is a GigE camera's address, and `device` a USB camera's id. `features` are GenICam's, set in order."""
 
     type: Literal["aravis"]
@@ -57,15 +57,18 @@ class AravisSettings(Settings):
     def fired_by_software(self) -> bool:
         return self.trigger.lower() == "software"
 
+    def open(self) -> "AravisCamera":
+        return AravisCamera(self)
+
 
 class AravisCamera:
     has_identity = True
 
     def __init__(self, settings: AravisSettings) -> None:
         self._settings, self._arv = settings, Aravis()
-        self._exposure: tuple[float | None, float | None] = (None, None)
+        self._exposure_us: float | None = None
         self._own_exposure = 0.0
-        self._commands: queue.SimpleQueue[str] = queue.SimpleQueue()
+        self._commands: queue.Queue[str] = queue.Queue()
         self._closed = threading.Event()
 
     def serve(self, report: Callable[[SourceEvent], None]) -> None:
@@ -76,7 +79,7 @@ class AravisCamera:
                 try:
                     camera, stream = self._open(held)
                     identity = self._arv.arv_camera_get_vendor_name(camera), self._arv.arv_camera_get_model_name(camera)
-                    self._commands = queue.SimpleQueue()
+                    self._commands = queue.Queue()
                     self._run(camera, stream, state := CameraState(simulated=identity == SIMULATED), report)
                 except (AravisError, OSError) as error:
                     trouble = f"the camera {name} failed ({error}): check its power, its cable and its settings"
@@ -88,8 +91,8 @@ class AravisCamera:
         if self._settings.fired_by_software:
             self._commands.put("fire")
 
-    def expose(self, exposure_us: float | None, gain_db: float | None) -> None:
-        self._exposure = exposure_us, gain_db
+    def expose(self, exposure_us: float | None) -> None:
+        self._exposure_us = exposure_us
         self._commands.put("expose")
 
     def close(self) -> None:
@@ -158,7 +161,7 @@ class AravisCamera:
         with suppress(AravisError):
             arv.arv_camera_stop_acquisition(camera)
 
-    def _obey(self, camera: int, commands: "queue.SimpleQueue[str]") -> None:
+    def _obey(self, camera: int, commands: "queue.Queue[str]") -> None:
         try:
             command = commands.get(timeout=PING_S)
         except queue.Empty:
@@ -173,10 +176,8 @@ class AravisCamera:
 
     def _expose(self, camera: int) -> None:
         """A job without an exposure gets the one that the camera was found with, and not the last job's."""
-        exposure_us, gain_db = self._exposure
-        self._arv.arv_camera_set_exposure_time(camera, exposure_us or self._own_exposure)
-        gain_db = self._settings.gain_db if gain_db is None else gain_db
-        if gain_db is not None:
+        self._arv.arv_camera_set_exposure_time(camera, self._exposure_us or self._own_exposure)
+        if (gain_db := self._settings.gain_db) is not None:
             self._arv.arv_camera_set_gain(camera, gain_db)
 
 

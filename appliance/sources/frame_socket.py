@@ -22,7 +22,7 @@ from appliance.decide.clock import RemoteClock
 from appliance.decide.events import BadFrame, CameraState, SourceEvent
 from appliance.errors import InputError
 from appliance.records import Frame
-from appliance.settings import Settings
+from appliance.sources.source import SourceSettings
 from firmware_io.clients import Clients, require_clients
 from firmware_io.frame_protocol import COMMAND, EXPOSE, FIRE, HEADER, TRAILER, FrameError, Header
 
@@ -33,7 +33,7 @@ TORN = "the frame arrived incomplete: check the camera's cable and its packet lo
 _Peer = tuple[socket.socket, str]
 
 
-class SocketSettings(Settings):
+class SocketSettings(SourceSettings):
     type: Literal["socket"]
     host: str = "127.0.0.1"
     port: int = Field(default=5600, ge=1, le=65535)
@@ -44,6 +44,9 @@ class SocketSettings(Settings):
         if self.allow:
             require_clients(self.host, self.allow)
         return self
+
+    def open(self) -> "FrameSocket":
+        return FrameSocket(self)
 
 
 class FrameSocket:
@@ -85,10 +88,8 @@ class FrameSocket:
     def fire(self) -> None:
         self._send(COMMAND.pack(FIRE, 0, 0))
 
-    def expose(self, exposure_us: float | None, gain_db: float | None) -> None:
-        self._exposure = COMMAND.pack(
-            EXPOSE, *(math.nan if value is None else value for value in (exposure_us, gain_db))
-        )
+    def expose(self, exposure_us: float | None) -> None:
+        self._exposure = COMMAND.pack(EXPOSE, math.nan if exposure_us is None else exposure_us, math.nan)
         self._send(self._exposure)
 
     def close(self) -> None:

@@ -15,14 +15,17 @@ from pydantic import Field, field_validator
 
 from appliance.decide.events import CameraState, SourceEvent
 from appliance.records import Frame
-from appliance.settings import LocalPath, Settings
+from appliance.settings import LocalPath
+from appliance.sources.source import SourceSettings
 
 RETRY_S = 1.0
 _V4L2_MANUAL, _V4L2_EXPOSURE_US = 1, 100
 
 
-class OpenCvSettings(Settings):
+class OpenCvSettings(SourceSettings):
     """`skip` is how many frames after a trigger were already on their way."""
+
+    may_be_simulated = False
 
     type: Literal["opencv"]
     device: LocalPath
@@ -37,13 +40,16 @@ class OpenCvSettings(Settings):
             raise ValueError("a network stream's delay is unknown, so no frame can be tied to a part. Name a device.")
         return Path(f"/dev/video{value}") if isinstance(value, int) else value
 
+    def open(self) -> "OpenCvCamera":
+        return OpenCvCamera(self)
+
 
 class OpenCvCamera:
     has_identity = False
 
     def __init__(self, settings: OpenCvSettings) -> None:
         self._settings = settings
-        self._exposure: tuple[float | None, float | None] = (None, None)
+        self._exposure_us: float | None = None
         self._fired, self._closed = threading.Event(), threading.Event()
         self._count, self._fired_at = 0, 0.0
 
@@ -68,8 +74,8 @@ class OpenCvCamera:
         self._fired_at = time.monotonic()
         self._fired.set()
 
-    def expose(self, exposure_us: float | None, gain_db: float | None) -> None:
-        self._exposure = exposure_us, gain_db
+    def expose(self, exposure_us: float | None) -> None:
+        self._exposure_us = exposure_us
 
     def close(self) -> None:
         self._closed.set()
@@ -84,7 +90,7 @@ class OpenCvCamera:
         pause = 1 / max(capture.get(cv2.CAP_PROP_FPS), 1) if is_file else 0
         applied, wait, ready, asked = None, 0, False, 0.0
         while not self._closed.wait(pause) and capture.grab():
-            if applied != (applied := self._exposure[0]) and applied and not is_file:
+            if applied != (applied := self._exposure_us) and applied and not is_file:
                 capture.set(cv2.CAP_PROP_AUTO_EXPOSURE, _V4L2_MANUAL)
                 if not capture.set(cv2.CAP_PROP_EXPOSURE, max(applied / _V4L2_EXPOSURE_US, 1)):
                     return "refuses the exposure: remove exposure_us from the job"

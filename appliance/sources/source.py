@@ -1,9 +1,11 @@
 """What a line needs of a camera."""
 
+from abc import abstractmethod
 from collections.abc import Callable
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 from appliance.decide.events import SourceEvent
+from appliance.settings import Settings
 
 
 class FrameSource(Protocol):
@@ -22,7 +24,24 @@ class FrameSource(Protocol):
     def fire(self) -> None:
         """Take a picture now, for a trigger that is not wired to the camera."""
 
-    def expose(self, exposure_us: float | None, gain_db: float | None) -> None:
-        """Use these from the next frame on, and after a reconnection. None leaves the camera's own."""
+    def expose(self, exposure_us: float | None) -> None:
+        """Use this from the next frame on, and after a reconnection. None leaves the camera's own."""
 
     def close(self) -> None: ...
+
+
+class SourceSettings(Settings):
+    """A line's `camera` section. Nothing but the subclass knows what its `type` means."""
+
+    may_be_simulated: ClassVar[bool] = True
+    """It has some way to say that it is."""
+
+    type: str
+
+    @property
+    def fired_by_software(self) -> bool:
+        """No wire fires it, whatever the output says."""
+        return False
+
+    @abstractmethod
+    def open(self) -> FrameSource: ...

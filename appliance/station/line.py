@@ -5,11 +5,6 @@ from math import ceil, floor
 
 from appliance.config.line import StationFile
 from appliance.errors import InputError
-from appliance.outputs.actuator import Actuator
-from appliance.outputs.coils import CoilsOutput, CoilsSettings
-from appliance.outputs.controller import ControllerOutput, ControllerSettings
-from appliance.outputs.plc import PlcOutput, PlcSettings
-from appliance.sources.cameras import open_source
 from appliance.station import judge
 from appliance.station.crew import Crew, Pace
 from appliance.station.desk import Desk
@@ -29,7 +24,8 @@ def check(config: StationFile) -> list[str]:
     lines = [f"job {number}: {judges[number].name}, {1000 * took:.0f} ms a frame" for number, took in seconds.items()]
     if config.belt.lane_mm is None:
         lines.append("warning: with no good-lane sensor (belt.lane_mm), a stuck gate lets every part through unnoticed")
-    return [*lines, *config.describe_output(), *(timing_budget(config, max(seconds.values())) if seconds else ())]
+    lines += config.output.check(config.belt, config.tower)
+    return [*lines, *(timing_budget(config, max(seconds.values())) if seconds else ())]
 
 
 def timing_budget(config: StationFile, judge_s: float) -> list[str]:
@@ -63,27 +59,17 @@ def timed(config: StationFile, judges: Mapping[int, judge.Judge], running: Crew 
 def run(config: StationFile, service: Service) -> None:
     desk = Desk(config, service)
     desk.engage(timed_alone(desk.config, open_judges(desk.config)))
-    source = open_source(config.camera)
+    source = config.camera.open()
     service.on_stop(source.close)
-    output = _open_output(config)
+    output = config.output.open(config.belt, config.tower)
     service.on_stop(output.close)
     Loop(desk, service, source, output).run()
 
 
 def open_judges(config: StationFile) -> dict[int, judge.Judge]:
-    """An OpenCV camera can never say that it is simulated, so a simulated bundle is refused before it connects."""
+    """A camera that can never say that it is simulated need not connect for a simulated bundle to be refused."""
     judges = judge.open_judges(config, config.threads)
-    if config.camera.type == "opencv":
+    if not config.camera.may_be_simulated:
         for each in judges.values():
             each.require_sensor(simulated=False)
     return judges
-
-
-def _open_output(config: StationFile) -> Actuator:
-    match config.output:
-        case ControllerSettings():
-            return ControllerOutput(config.output, config.belt)
-        case PlcSettings():
-            return PlcOutput(config.output)
-        case CoilsSettings():
-            return CoilsOutput(config.output, config.belt, config.tower)

@@ -47,12 +47,12 @@ class Loop:
             desk.first_job,
             self._journal.refusal,
             source.has_identity,
-            wired=not (config.camera.type == "aravis" and config.camera.fired_by_software),
+            wired=not config.camera.fired_by_software,
             simulated_jobs=self._crew.simulated_jobs,
             shadowed_jobs=config.all_jobs.keys() - self._crew.judges,
             duty=desk.challenge,
         )
-        self._tower = open_tower(None if config.output.type == "coils" else config.tower, None)
+        self._tower = open_tower(None if config.output.has_lamps else config.tower, None)
         service.on_stop(self._tower.close)
         # Not a SimpleQueue: its timed get can wait for ever if the deadline passes at the wrong moment.
         self._events: queue.Queue[Event] = queue.Queue()
@@ -106,7 +106,7 @@ class Loop:
                 return f"{line.reset()}, but {held}"
             case "reset":
                 return line.reset()
-            case "job" if config.output.type == "plc":
+            case "job" if config.output.chooses_job:
                 raise InputError("the PLC chooses the job on this line. Change it there.")
             case "job":
                 jobs = {str(number): number for number in config.all_jobs}
@@ -119,7 +119,7 @@ class Loop:
         line, old, jobs = self._line, self._crew, crew.config.all_jobs
         for judge in crew.judges.values():
             judge.require_sensor(simulated=not line.camera_is_real)
-        if crew.config.output.type == "plc" and job != line.job:
+        if crew.config.output.chooses_job and job != line.job:
             raise InputError("job: the PLC chooses the job while the line runs. Restart the station, or undo that.")
         crew.follow(old)
         if line.newest_open is not None:
@@ -181,13 +181,13 @@ class Loop:
                 self._source.fire()
             case Expose():
                 if job := self._crew.config.all_jobs.get(action.job):
-                    self._source.expose(job.exposure_us, None)
+                    self._source.expose(job.exposure_us)
             case Gap():
                 log.warning("%s", action.reason)
                 self._journal.gap(action.items.start, action.items.stop - 1, action.reason, action.since)
             case Note():
                 log.log(logging.INFO if action.kind in ("ready", *PRESSED) else logging.WARNING, "%s", action.text)
-                wire = "PLC" if self._crew.config.output.type == "plc" else "wired input"
+                wire = "PLC" if self._crew.config.output.chooses_job else "wired input"
                 self._journal.event(action.kind, action.text, wire if action.kind in PRESSED else "")
 
     def _settle(self, action: Settle) -> None:

@@ -35,7 +35,7 @@ OVERRUN = "the disk was too slow to record this frame"
 
 def capture(source: FrameSource, out: Path, frames: int, patience_s: float, fire_s: float | None) -> list[Take]:
     """Save `frames` exposures, or as many as come before Ctrl-C, a full disk or `patience_s` with none."""
-    events: queue.SimpleQueue[SourceEvent] = queue.SimpleQueue()
+    events: queue.Queue[SourceEvent] = queue.Queue()
 
     def hear(event: SourceEvent) -> None:
         if isinstance(event, Frame) and events.qsize() >= QUEUED_FRAMES:

@@ -12,7 +12,7 @@ import fcntl
 import json
 import logging
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Annotated, Any, BinaryIO, Literal
@@ -21,17 +21,15 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from appliance.decide.belt import BeltSettings
 from appliance.errors import InputError
+from appliance.outputs.actuator import Safeguards
+from appliance.outputs.actuators import OutputSettings
 from appliance.outputs.booth import BoothSettings
-from appliance.outputs.coils import CoilsSettings
-from appliance.outputs.controller import ControllerSettings, release_controller
-from appliance.outputs.module import IoModule, ModuleSettings, Pin
+from appliance.outputs.module import ModuleSettings, Pin
+from appliance.outputs.terminals import ModuleTerminals
 from appliance.outputs.tower import TowerSettings, darken
 from appliance.settings import Settings, load_yaml
 
 log = logging.getLogger(__name__)
-
-Devices = dict[str, Callable[[], str]]
-"""By name, what makes each device safe. It gives "" or the reason that it could not."""
 
 
 class _Sections(Settings):
@@ -43,34 +41,24 @@ class _Sections(Settings):
 class _Wiring(_Sections):
     tower: TowerSettings | None = None
 
-    def _module(self, settings: ModuleSettings, outputs: Any, inputs: Any) -> Devices:
-        wired = [[pin for pin in dict(section).values() if pin] for section in (outputs, inputs)]
-        lamps = self.tower.pins if self.tower else ()
-        return {"the I/O module": IoModule(settings, [*wired[0], *lamps], wired[1]).close}
-
-
-class _Plc(_Sections):
-    type: Literal["plc"]
+    def _module(self, settings: ModuleSettings, outputs: Any, inputs: Any) -> Safeguards:
+        return {"the I/O module": ModuleTerminals(settings, dict(outputs), dict(inputs), self.tower).close}
 
 
 class _Line(_Wiring):
     kind: Literal["line"]
     belt: BeltSettings
-    output: Annotated[ControllerSettings | _Plc | CoilsSettings, Field(discriminator="type")]
+    output: OutputSettings
 
-    def devices(self) -> Devices:
-        """A PLC owns its outputs, and sees the station go when its connection does."""
-        output = self.output
-        if isinstance(output, ControllerSettings):
-            return {"the I/O controller": lambda: release_controller(output, self.belt)}
-        return {} if isinstance(output, _Plc) else self._module(output, output.outputs, output.inputs)
+    def devices(self) -> Safeguards:
+        return self.output.safeguards(self.belt, self.tower)
 
 
 class _Kiosk(_Wiring):
     kind: Literal["kiosk"]
     booth: BoothSettings
 
-    def devices(self) -> Devices:
+    def devices(self) -> Safeguards:
         return self._module(self.booth, self.booth.outputs, self.booth.inputs)
 
 
@@ -80,7 +68,7 @@ class _Baggage(_Wiring):
     outputs: dict[Literal["belt", "alarm"], Pin | None]
     inputs: dict[str, Pin | None]
 
-    def devices(self) -> Devices:
+    def devices(self) -> Safeguards:
         return self._module(self.io, self.outputs, self.inputs)
 
 
@@ -96,7 +84,7 @@ def remembered(station: Path, config: BaseModel) -> Iterator[None]:
             note = stack.enter_context(open(_note_of(station), "ab", buffering=0, opener=_no_link))
             if _take(note):
                 note.truncate(0)
-                _write_whole(note, config.model_dump(mode="json", include=_SECTIONS))
+                _write_or_empty(note, config.model_dump(mode="json", include=_SECTIONS))
         except OSError as error:
             log.warning("%s: %s, so `linesift safe` will need the station file", _note_of(station), error.strerror)
         yield
@@ -134,7 +122,7 @@ def _no_link(path: str, flags: int) -> int:
     return os.open(path, flags | os.O_NOFOLLOW, 0o644)
 
 
-def _write_whole(note: BinaryIO, sections: dict[str, Any]) -> None:
+def _write_or_empty(note: BinaryIO, sections: dict[str, Any]) -> None:
     """On a full disk, half a note would be worse than none."""
     text = json.dumps(sections, ensure_ascii=False).encode()
     if note.write(text) < len(text):

@@ -9,7 +9,7 @@ import pytest
 from appliance.decide.belt import BeltSettings
 from appliance.decide.events import Panel, Trigger
 from appliance.decide.timed_gate import Levels, TimedGate
-from appliance.outputs.coils import CoilsSettings, check_coils
+from appliance.outputs.coils import CoilsSettings
 from appliance.sim.line.belt import End
 from appliance.sim.line.coils import SECTION
 from appliance.sim.line.device import Layout
@@ -39,22 +39,22 @@ def belt(rate, **changes):
 )
 def test_check_refuses(section, rate, refusal):
     with pytest.raises(ValueError, match=refusal):
-        check_coils(CoilsSettings(**SECTION | section), belt(rate))
+        CoilsSettings(**SECTION | section).check(belt(rate), None)
 
 
 def test_an_air_jet_needs_the_good_lane_sensor():
     jet = SECTION | {"outputs": {"gate": {"channel": 0, "invert": True}}}
-    assert check_coils(CoilsSettings(**jet), belt(200))
+    assert CoilsSettings(**jet).check(belt(200), None)
     with pytest.raises(ValueError, match="Fit a good-lane sensor"):
-        check_coils(CoilsSettings(**jet | {"inputs": {}}), belt(200, lane_mm=None))
+        CoilsSettings(**jet | {"inputs": {}}).check(belt(200, lane_mm=None), None)
 
 
 @pytest.mark.parametrize("section", [{}, WATCHDOG, RTU])
 def test_the_speed_that_check_advises_is_accepted(section):
     settings = CoilsSettings(**SECTION | section)
     with pytest.raises(ValueError) as refusal:
-        check_coils(settings, belt(600))
-    assert check_coils(settings, belt(600, speed_mm_s=int(re.search(r"speed_mm_s to (\d+)", str(refusal.value))[1])))
+        settings.check(belt(600), None)
+    assert settings.check(belt(600, speed_mm_s=int(re.search(r"speed_mm_s to (\d+)", str(refusal.value))[1])), None)
 
 
 class Bench:

@@ -10,7 +10,7 @@ from firmware_io.modbus_server import TcpServer
 
 class Patlite:
     def __init__(self):
-        self.writes = queue.SimpleQueue()
+        self.writes = queue.Queue()
 
     def write(self, table, address, values):
         self.writes.put((address, values))

@@ -31,7 +31,7 @@ Fill = ctypes.CFUNCTYPE(None, P, P, ctypes.c_uint32, ctypes.c_uint32, ctypes.c_u
 class Watched:
     def __init__(self, **settings):
         self.camera = AravisCamera(AravisSettings(type="aravis", host="127.0.0.1", **settings))
-        self.events = queue.SimpleQueue()
+        self.events = queue.Queue()
 
     def __enter__(self):
         self.thread = threading.Thread(target=self.camera.serve, args=(self.events.put,), daemon=True)
@@ -98,10 +98,10 @@ def pixels():
 
     library.arv_fake_camera_set_fill_pattern(fake, fill, None)
     with Watched(trigger="software", gain_db=3, features=SIZE) as watched:
-        watched.camera.expose(250, None)
+        watched.camera.expose(250)
         state, seen, frames = watched.ready(), [], []
         for exposure in (250, 900, None):
-            watched.camera.expose(exposure, None)
+            watched.camera.expose(exposure)
             frames.append(watched.picture())
             seen.append(exposures[-1])
     return {

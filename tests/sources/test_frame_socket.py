@@ -100,7 +100,7 @@ def test_nonsense_is_refused_by_name_and_the_socket_lives_on(link, sent, cause):
 
 
 def test_a_new_sender_replaces_a_silent_one_and_gets_the_exposure_and_fire_commands(link):
-    link.source.expose(80, None)
+    link.source.expose(80)
     with link.connect() as old:
         old.sendall(header())
         link.next()

@@ -13,7 +13,7 @@ from appliance.sources.opencv import OpenCvCamera, OpenCvSettings
 
 @contextmanager
 def serving(camera, hear=lambda event: None):
-    events = queue.SimpleQueue()
+    events = queue.Queue()
     thread = threading.Thread(target=camera.serve, args=(lambda event: (hear(event), events.put(event)),))
     thread.start()
     try:

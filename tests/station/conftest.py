@@ -44,7 +44,7 @@ class Wire:
     def show(self, status):
         self.status = status
 
-    def expose(self, exposure_us, gain_db):
+    def expose(self, exposure_us):
         self.exposures.append(exposure_us)
 
 
