@@ -12,49 +12,34 @@ import sys
 import tempfile
 import threading
 import time
-from contextlib import ExitStack, contextmanager
-from http.client import HTTPConnection
-from json import loads
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+from page_client import PAGE_S, SCRAPE_S, PageClient, repeat
 
 from appliance.datasets.report import table
 from appliance.sim.running import Running
 from appliance.sim.scorecard import score
 
 VIEWERS = 10
-PAGE_S, SCRAPE_S, SETTLE_S = 0.5, 1.0, 1.0
+SETTLE_S = 1.0
 ROUND = (False, True, True, False)
 
 
-def ask(address, path, every_s, watching, start_s):
-    """As line.js does: the status twice a second, and each new reject's picture as a thumb and large."""
-    link, fetched = HTTPConnection(address.removeprefix("http://")), set()
-
-    def get(path):
-        link.request("GET", path)
-        reply = link.getresponse()
-        assert reply.status == 200 or "pictures" in path
-        return reply.read()
-
+def watch(address, ask, every_s, watching, start_s):
     while watching.wait():
         time.sleep(start_s)
-        while watching.is_set():
-            answer = get(path)
-            for shown in loads(answer)["rejects"] if path == "/api/status" else ():
-                if shown["picture"] and shown["picture"] not in fetched:
-                    fetched.add(shown["picture"])
-                    get(shown["picture"]), get(shown["picture"])
-            time.sleep(every_s)
-        link.close()
+        with closing(PageClient(address)) as client:
+            repeat(partial(ask, client), every_s, watching.is_set)
 
 
 def clients(address, viewers, watching):
     for number in range(viewers):
-        words = (address, "/api/status", PAGE_S, watching, PAGE_S * number / viewers)
-        threading.Thread(target=ask, args=words, daemon=True).start()
-    ask(address, "/metrics", SCRAPE_S, watching, 0)
+        words = (address, PageClient.look, PAGE_S["line"], watching, PAGE_S["line"] * number / viewers)
+        threading.Thread(target=watch, args=words, daemon=True).start()
+    watch(address, PageClient.scrape, SCRAPE_S, watching, 0)
 
 
 @contextmanager
