@@ -11,11 +11,11 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
-from tqdm import tqdm
 
 from appliance.datasets.sample import Sample
 from appliance.errors import InputError
 from appliance.pictures import read_image
+from appliance.progress import progress
 
 MOST_BAD_SHARE = 0.2
 FEW_BOXES = 10
@@ -38,7 +38,7 @@ class Checked:
 def sound(samples: Sequence[Sample], doing: str) -> Iterator[tuple[Sample, np.ndarray]]:
     """Each usable sample with its pixels. The rest are reported at the end."""
     flaws = []
-    for sample in tqdm(samples, doing, delay=2, mininterval=2):
+    for sample in progress(samples, doing):
         try:
             pixels = _read(sample)
         except InputError as error:

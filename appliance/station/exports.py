@@ -16,7 +16,6 @@ from pathlib import Path
 
 import numpy as np
 from pydantic import TypeAdapter
-from tqdm import tqdm
 
 from appliance.cage.quality import Unusable
 from appliance.cage.settings import BINNING, VIEWS, CageViews, Views, WholeViews
@@ -29,6 +28,7 @@ from appliance.errors import InputError
 from appliance.journal.album import Kept
 from appliance.journal.reviews import Boxes
 from appliance.pictures import read_image
+from appliance.progress import progress
 from appliance.records import Box, Verdict
 from appliance.sources.recording import FRAMES, Take, write_index
 
@@ -48,7 +48,7 @@ def write_labelled(reviewed: Sequence[Kept], out: Path) -> dict[str, int]:
     write_origin(out, origins.pop())
     counts, classes = Counter({"train": 0, "val": 0, "left_out": 0}), set()
     names: dict[str, list[str]] = {"train": [], "val": []}
-    for kept, split in zip(tqdm(reviewed, "exporting", mininterval=1, delay=1), _splits(reviewed), strict=True):
+    for kept, split in zip(progress(reviewed, "exporting"), _splits(reviewed), strict=True):
         try:
             pictures = _labelled(kept)
         except (Unusable, InputError) as error:
@@ -71,7 +71,7 @@ def write_frames(images: Sequence[Kept], out: Path) -> dict[str, int]:
     _start(out)
     (out / FRAMES).mkdir()
     takes = []
-    for kept in tqdm(images, "exporting", mininterval=1, delay=1):
+    for kept in progress(images, "exporting"):
         file = f"{FRAMES}/{kept.frame.name}"
         try:
             shutil.copyfile(kept.frame, out / file)

@@ -10,8 +10,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from tqdm import tqdm
-
 from appliance.cage.quality import Unusable
 from appliance.cage.settings import CageViews
 from appliance.cage.surface import Surface
@@ -20,6 +18,7 @@ from appliance.decide.events import BadFrame, CameraState, SourceEvent
 from appliance.detect.bundle import Origin
 from appliance.errors import InputError
 from appliance.pictures import read_image, write_image
+from appliance.progress import progress
 from appliance.records import Frame, Judgement
 from appliance.sources.recording import FRAMES, INDEX, Take
 from appliance.sources.source import FrameSource
@@ -47,7 +46,7 @@ def capture(source: FrameSource, out: Path, frames: int, patience_s: float, fire
     takes: list[Take] = []
     state, started = CameraState("the camera has not answered"), time.monotonic()
     deadline, next_fire = started + patience_s, started if fire_s else math.inf
-    with suppress(KeyboardInterrupt), tqdm(desc="recording", total=frames, unit="frame", mininterval=1) as bar:
+    with suppress(KeyboardInterrupt), progress(None, "recording", "frame", total=frames) as bar:
         while len(takes) < frames and (now := time.monotonic()) < deadline:
             if now >= next_fire and not state.trouble:
                 next_fire = now + (fire_s or 0)
@@ -86,7 +85,7 @@ def _save(event: Frame | BadFrame, out: Path, number: int, started: float, simul
 
 def judge_takes(judge: Judge, folder: Path, takes: Sequence[Take]) -> Iterator[tuple[Take, Judgement]]:
     """Frames of unknown source are judged by any bundle, since no verdict here acts on anything."""
-    for take in tqdm(takes, "judging", unit="frame", mininterval=1, delay=1):
+    for take in progress(takes, "judging", "frame"):
         if take.file is None:
             yield take, Judgement.fault(take.flaw)
         else:
@@ -97,7 +96,7 @@ def save_views(cage: CageViews, subject: str, folder: Path, takes: Sequence[Take
     """Write what the detector would see of each usable frame, to be labelled and trained on, and count those frames."""
     simulated, usable = any(take.simulated for take in takes), 0
     write_origin(out, Origin(sensor="cage", subject=subject, mm_per_px=cage.view_mm_per_px, simulated=simulated))
-    for file in tqdm([Path(take.file) for take in takes if take.file], "cutting views", mininterval=1, delay=1):
+    for file in progress([Path(take.file) for take in takes if take.file], "cutting views"):
         try:
             views = Surface.of(read_image(folder / file), cage).views
         except Unusable as error:

@@ -7,10 +7,10 @@ a hairline crack is nothing. The filters measure just that.
 from collections.abc import Sequence
 
 import numpy as np
-from tqdm import tqdm
 
 from appliance.detect.detector import open_session
 from appliance.detect.taught import CONTRAST, CONTRAST_CELL, as_contrast
+from appliance.progress import progress
 from appliance.teaching.filters import CELLS, FOLDS, LEAST_SPREAD, answers, worst_spots
 from appliance.teaching.graph import Graph, single
 from appliance.teaching.zones import zones, zones_in
@@ -27,7 +27,7 @@ class Contrasts:
         session = open_session(graph.model([_answers(graph)]), threads)
         self._cells = [
             session.run(None, {CONTRAST: as_contrast(pixels, patches)[None, None]})[0][0].astype(np.uint8)
-            for pixels in tqdm(pictures, "measuring", unit="image", delay=2, mininterval=2)
+            for pixels in progress(pictures, "measuring")
         ]
         self._tallies = np.array([_tally(cells) for cells in self._cells])
 

@@ -5,16 +5,16 @@ strongly each filter answers at each height and angle, and how far past that a g
 raises the bar for the smallest filters alone, and a shoulder's shading only on the shoulder.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from tqdm import tqdm
 
 from appliance.cage.unroll import NEUTRAL
 from appliance.detect.detector import open_session
 from appliance.detect.reader import INPUT
 from appliance.detect.taught import as_view
+from appliance.progress import progress
 from appliance.teaching.filters import CELLS, FOLDS, LEAST_SPREAD, SAFE_STEPS, answers, worst_spots
 from appliance.teaching.graph import Graph, single
 
@@ -42,7 +42,7 @@ class Marks:
         probes = self._answers(parts[:: max(1, len(parts) // 5)], SAFE_STEPS)
         strongest = [np.median(each.max((1, 2, 3))) + 1 for each in probes]
         self._steps = [step * min(1, _HEADROOM * most / 255) for step, most in zip(SAFE_STEPS, strongest, strict=True)]
-        self._halvings = self._answers(tqdm(parts, "measuring", unit="part", delay=2, mininterval=2), self._steps)
+        self._halvings = self._answers(progress(parts, "measuring", "part"), self._steps)
 
     def held_out(self, kept: np.ndarray) -> np.ndarray:
         """Each part's oddness, by what was learnt without it."""
@@ -68,7 +68,7 @@ class Marks:
         plane = graph("Reshape", graph.bytes_in(INPUT, [1, *self._size, 1]), [1, 1, *self._size])
         return graph, answers(graph, graph.floats(plane), steps)
 
-    def _answers(self, parts: Sequence[Sequence[np.ndarray]] | tqdm, steps: Sequence[float]) -> list[np.ndarray]:
+    def _answers(self, parts: Iterable[Sequence[np.ndarray]], steps: Sequence[float]) -> list[np.ndarray]:
         """For each halving, [part, filter, row, column]: the strongest answer of any of the part's views."""
         graph, found = self._graph(steps)
         session, each_part = open_session(graph.model(found), self._threads), []

@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
-from tqdm import tqdm
 
 from appliance.detect.bundle import MODEL, SHIPPED
 from appliance.detect.detector import open_session
 from appliance.detect.reader import INPUT
 from appliance.detect.taught import as_patches
+from appliance.progress import progress
 from appliance.teaching.filters import FOLDS
 from appliance.teaching.graph import Graph, linear, seven_bits, single
 from appliance.teaching.zones import zones, zones_in
@@ -44,7 +44,7 @@ class Patches:
         session = open_session(self._network, threads)
         self._features = [
             session.run(None, {INPUT: as_patches(pixels, most)[None]})[0].astype(np.float16)
-            for pixels in tqdm(pictures, "describing", unit="image", delay=2, mininterval=2)
+            for pixels in progress(pictures, "describing")
         ]
         parts = np.unique([group or f"\n{k}" for k, group in enumerate(groups)], return_inverse=True)[1]
         self._folds = (parts if parts.max() >= 2 * FOLDS else np.arange(len(parts))) % FOLDS
@@ -72,10 +72,7 @@ class Patches:
         if kept.tobytes() not in self._learnt:
             memory = _remember([self._features[index] for index in kept], kept, self._folds[kept])
             twins = min(_MOST_TWINS, len(kept) // _TWIN_SHARE)
-            maps = [
-                self._distances(memory, index, twins)
-                for index in tqdm(kept, "holding out", unit="image", delay=2, mininterval=2)
-            ]
+            maps = [self._distances(memory, index, twins) for index in progress(kept, "holding out")]
             places = [zones(each.shape, _DEPTH) for each in maps]
             level, spread = scales = _scales(*(np.concatenate(each, axis=None) for each in (maps, places)))
             scaled = ((each - level[zone]) / spread[zone] for each, zone in zip(maps, places, strict=True))

@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from appliance.cage.quality import Unusable
 from appliance.cage.settings import BINNING, MAX_SIDE, MIN_STRIP, VIEWS, CageViews, WholeViews
@@ -27,6 +26,7 @@ from appliance.detect.preprocess import Preprocess
 from appliance.detect.taught import PATCH
 from appliance.errors import InputError
 from appliance.pictures import read_image
+from appliance.progress import progress
 from appliance.sources.recording import INDEX, read_recording
 from appliance.teaching.marks import is_view
 
@@ -177,7 +177,7 @@ def _fits(pixels: np.ndarray, cage: CageViews) -> bool:
 def _fill(tray: Tray, folder: Path, parts: list[list[Sample]]) -> None:
     seen: set[int] = set()
     copies = 0
-    for part in tqdm(parts, "reading", unit="part", delay=2, mininterval=2):
+    for part in progress(parts, "reading", "part"):
         try:
             example = _example(tray, str(part[0].path.relative_to(folder)), part)
         except InputError as error:

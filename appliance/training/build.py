@@ -9,7 +9,6 @@ from typing import Literal
 import cv2
 import numpy as np
 import torch
-from tqdm import tqdm
 
 from appliance.datasets.audit import Checked
 from appliance.datasets.folder import read_splits
@@ -19,6 +18,7 @@ from appliance.detect.bundle import Bundle, Manifest, Origin, load_bundle
 from appliance.detect.detector import Detector
 from appliance.detect.preprocess import Preprocess
 from appliance.errors import InputError
+from appliance.progress import progress
 from appliance.training.architectures import default_scale, make_network
 from appliance.training.augment import Augment
 from appliance.training.card import write_card
@@ -51,7 +51,7 @@ def build_bundle(plan: Plan, origin: Origin, command: str, started: float) -> Sc
     preprocess = _preprocess(plan, origin, checked)
     overlay = _XRAY_OVERLAY * (origin.sensor == "xray") if plan.overlay is None else plan.overlay
     augment, plain = Augment(plan.flips, plan.jitter, plan.mosaic, overlay), Augment(plan.flips)
-    crops = Crops(tqdm(train, "reading", mininterval=2), classes, preprocess, plan.crop, augment)
+    crops = Crops(progress(train, "reading"), classes, preprocess, plan.crop, augment)
     side, rng = crops.side, np.random.default_rng(plan.seed)
     count = plan.batch or batch_size(side)
     unseen = Crops(val, classes, preprocess, side, plain)
@@ -80,7 +80,7 @@ def build_bundle(plan: Plan, origin: Origin, command: str, started: float) -> Sc
         thresholds=dict.fromkeys(classes, 0.5),
     )
     bundle = Bundle(plan.out.absolute(), manifest, int8)
-    sightings = look(Detector(bundle, plan.threads), tqdm(val, "scoring INT8", mininterval=2))
+    sightings = look(Detector(bundle, plan.threads), progress(val, "scoring INT8"))
     manifest = manifest.model_copy(
         update={"thresholds": choose_thresholds(val, sightings, manifest, plan.false_rejects)}
     )
@@ -88,7 +88,7 @@ def build_bundle(plan: Plan, origin: Origin, command: str, started: float) -> Sc
     bundle.save()
     save_weights(network, plan)
 
-    unquantised = look(Detector(replace(bundle, model=fp32), plan.threads), tqdm(val, "scoring FP32", mininterval=2))
+    unquantised = look(Detector(replace(bundle, model=fp32), plan.threads), progress(val, "scoring FP32"))
     scores = score(val, sightings, manifest)
     effort = f"{plan.arch}, net {plan.net}, {fit.schedule.steps} steps of {count} crops of {side} x {side}"
     write_card(bundle, command, len(train), effort, score(val, unquantised, manifest), scores)

@@ -5,13 +5,13 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
-from tqdm import tqdm
 
 from appliance.cage.settings import VIEWS
 from appliance.cage.surface import Surface
 from appliance.datasets.folder import write_origin
 from appliance.datasets.voc import write_voc
 from appliance.detect.bundle import Origin
+from appliance.progress import progress
 from appliance.records import Box
 from appliance.sim.cartridges.catalogue import STANDARD, Product
 from appliance.sim.cartridges.parts import TRAIN_STREAM, TRAY_STREAM, VAL_STREAM, Cartridges, Mark
@@ -41,7 +41,7 @@ def write_dataset(
     With a `defect_share`, all parts are as on a line, and all lie in `out` itself.
     """
     write_origin(out, ORIGIN)
-    for item in tqdm(range(items), "rendering", unit="part", mininterval=2):
+    for item in progress(range(items), "rendering", "part"):
         if item % _BATCH == 0:  # a supply has its own pools of texture and noise, which a network must not learn
             batch = seed + (item // _BATCH << 32)
             supplies = {

@@ -12,7 +12,6 @@ from contextlib import ExitStack, closing
 from typing import cast
 
 import yaml
-from tqdm import tqdm
 
 from appliance.config.kiosk import StationFile
 from appliance.config.station import load_station
@@ -20,6 +19,7 @@ from appliance.decide.kiosk import TimingSettings
 from appliance.errors import InputError
 from appliance.imaging.scanner import ScannerSettings
 from appliance.journal.reader import Record
+from appliance.progress import progress
 from appliance.records import Verdict
 from appliance.sim.challenger import Challenger
 from appliance.sim.faults import schedule
@@ -87,7 +87,7 @@ def play(trial: Trial, rig: Rig) -> Outcome:
             prepare()
         rig.wait_ready()
         checkpoint = Checkpoint(config, rig, module, controller)
-        for item in tqdm(range(1, trial.items + 1), unit="person", disable=None, leave=False):
+        for item in progress(range(1, trial.items + 1), "screening", "person", leave=False):
             visitor = coming[item].result()
             if item == challenger.before:
                 scanned = checkpoint.challenge(challenger, phantoms)

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
-from tqdm import tqdm
 
 from appliance.datasets.folder import write_origin
 from appliance.datasets.voc import write_voc
@@ -13,6 +12,7 @@ from appliance.detect.bundle import Origin
 from appliance.imaging import plan
 from appliance.imaging.body import SENSOR, SUBJECT, body_picture
 from appliance.imaging.scanner import ScannerSettings
+from appliance.progress import progress
 from appliance.records import Box
 from appliance.sim.people.panel import Panel
 from appliance.sim.people.person import Person, make_person
@@ -37,7 +37,7 @@ def write_dataset(out: Path, items: int, seed: int, scanners: Sequence[ScannerSe
     """Two pictures a person. Every fifth person goes to `val`."""
     write_origin(out, ORIGIN)
     studios: dict[ScannerSettings, Studio] = {}
-    for item in tqdm(range(items), unit="person", disable=None):
+    for item in progress(range(items), "rendering", "person"):
         scanner, held_out = scanners[item % len(scanners)], item % VAL_EVERY == 1
         if scanner not in studios:
             studios[scanner] = Studio(scanner)
