@@ -114,12 +114,6 @@ class Reader:
             (counts[label],) = self._db.execute(f"SELECT count(*) FROM {way.source}{clause}", values).fetchone()
         return {label: n for label, n in sorted(counts.items(), key=lambda pair: -pair[1]) if n}
 
-    def lots(self, last: int = 100) -> list[str]:
-        """The latest first."""
-        latest = "SELECT max(at) FROM items WHERE lot = ?"
-        lots = self._distinct("items", "lot")
-        return sorted(lots, key=lambda lot: self._db.execute(latest, (lot,)).fetchone()[0] or 0, reverse=True)[:last]
-
     def gaps(self, search: Search = EVERYTHING) -> list[Gap]:
         """Those that overlap the search's time and epoch. A crash's gaps show before a restart has written them."""
         since, until = (date and to_ms(date) for date in (search.since, search.until))

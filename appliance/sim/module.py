@@ -12,7 +12,6 @@ import time
 import tty
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from appliance.errors import InputError
@@ -31,7 +30,7 @@ class SimModule:
 
     FAULTS = ("modbus-drop", "modbus-late", "modbus-exception")
 
-    def __init__(self, section: Mapping[str, Any], folder: Path | None = None, attach: bool = False):
+    def __init__(self, section: Mapping[str, Any], attach: bool = False):
         self.settings = ModuleSettings.model_validate(
             {k: v for k, v in section.items() if k in ModuleSettings.model_fields}
         )

@@ -30,7 +30,6 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "arv_camera_get_model_name": (c_char_p, _P, _ERROR),
     "arv_camera_get_payload": (c_uint, _P, _ERROR),
     "arv_camera_is_feature_available": (c_int, _P, c_char_p, _ERROR),
-    "arv_camera_set_string": (None, _P, c_char_p, c_char_p, _ERROR),
     "arv_camera_set_trigger": (None, _P, c_char_p, _ERROR),
     "arv_camera_software_trigger": (None, _P, _ERROR),
     "arv_camera_set_exposure_time": (None, _P, c_double, _ERROR),

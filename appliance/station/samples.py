@@ -103,8 +103,8 @@ def gate(
     return Answer(True, "; ".join(texts) or "nothing that decides a verdict has changed since the last challenge test")
 
 
-def gate_at_start(config: Sections, judges: Judges, journal: Journal, pace: Pace = lambda: None) -> None:
-    if config.challenge and not (answer := gate(config, judges, journal, "start", pace=pace)).done:
+def gate_at_start(config: Sections, judges: Judges, journal: Journal) -> None:
+    if config.challenge and not (answer := gate(config, judges, journal, "start")).done:
         raise InputError(f"{answer.text}. 'linesift challenge check' shows each sample; put back a bundle that passes.")
 
 

@@ -5,7 +5,7 @@ It takes one levelled picture, whose sides are multiples of 14, and gives a vect
 """
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -24,18 +24,14 @@ _SPREAD = 40
 Weights = Mapping[str, np.ndarray]
 
 
-def feature_network(weights: Weights, depths: Sequence[int] = (BLOCKS,)) -> bytes:
-    """It has an output after each of these numbers of blocks."""
+def feature_network(weights: Weights) -> bytes:
     graph = Graph()
     x, shape = _embed(graph, weights)
-    outputs = []
-    for block in range(max(depths)):
+    for block in range(BLOCKS):
         start = f"encoder.layer.{block}."
         x = _block(graph, x, {name.removeprefix(start): each for name, each in weights.items() if start in name})
-        if block + 1 in depths:
-            patches = graph("Slice", graph("LayerNormalization", x, single(np.ones(_WIDTH))), [1], [1 << 30], [0])
-            outputs.append(graph("Reshape", patches, graph("Concat", graph("Slice", shape, [2], [4]), [-1], axis=0)))
-    return graph.model(outputs)
+    patches = graph("Slice", graph("LayerNormalization", x, single(np.ones(_WIDTH))), [1], [1 << 30], [0])
+    return graph.model([graph("Reshape", patches, graph("Concat", graph("Slice", shape, [2], [4]), [-1], axis=0))])
 
 
 def _embed(graph: Graph, weights: Weights) -> tuple[str, str]:

@@ -21,6 +21,7 @@ from appliance.pictures import write_image
 from appliance.sim.module import SimModule
 from appliance.sim.rig import Rig
 from appliance.sim.trial import Trial
+from tests.waiting import wait
 
 pytestmark = pytest.mark.slow
 
@@ -30,13 +31,6 @@ BELT, ALARM, ACKNOWLEDGE = Pin(channel=0), Pin(channel=1), Pin(channel=0)
 
 def picture(seed):
     return (np.linspace(60, 200, 128) + np.random.default_rng(seed).normal(0, 2, (96, 128))).astype(np.uint8)
-
-
-def wait(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 @pytest.fixture

@@ -1,5 +1,3 @@
-import time
-
 import pytest
 
 from appliance.journal.reader import Reader, Search
@@ -18,17 +16,6 @@ def start(path):
     return lambda kind="line", station="{}", **settings: Journal(
         JournalSettings(path=path, reserve_mb=1, **settings), "test", kind, station
     )
-
-
-@pytest.fixture
-def wait():
-    def until(condition):
-        deadline = time.monotonic() + 60
-        while not condition():
-            assert time.monotonic() < deadline
-            time.sleep(0.005)
-
-    return until
 
 
 @pytest.fixture

@@ -20,6 +20,7 @@ from appliance.journal.reader import Reader, Search
 from appliance.journal.settings import JournalSettings
 from appliance.journal.writer import Journal
 from appliance.records import Finding, Judgement, Result, Verdict
+from tests.waiting import wait
 
 GOOD = Judgement(Verdict.PASS, score=0.01)
 DENT = Judgement(Verdict.REJECT, "dent", (Finding("dent", 0.75, (1, 2, 3, 4), (0, 1), size_mm=0.5),), 0.75)
@@ -73,7 +74,7 @@ def test_ids_that_were_skipped_get_a_gap(path, covered):
     assert covered(1) == list(range(1, 3010))
 
 
-def test_a_stalled_disk_stops_passes_and_never_the_caller(path, monkeypatch, wait):
+def test_a_stalled_disk_stops_passes_and_never_the_caller(path, monkeypatch):
     journal, moving, write = opened(path), threading.Event(), store.Store.write
     monkeypatch.setattr(store.Store, "write", lambda *given: moving.wait() and write(*given))
     assert "not reserved" in journal.refusal(store.AHEAD + 1)

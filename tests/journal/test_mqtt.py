@@ -20,21 +20,18 @@ from appliance.journal.outbox import Outbox
 from appliance.journal.reader import Reader
 from appliance.journal.settings import JournalSettings, MqttSettings
 from appliance.records import Judgement, Result, Verdict
+from appliance.sim.rig import free_port
+from tests.waiting import wait
 
 GOOD = Judgement(Verdict.PASS)
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 class Broker:
     """The station's port takes `rules`. The subscriber's is open."""
 
-    def __init__(self, program, folder, wait):
+    def __init__(self, program, folder):
         self.port, self._open_port, self.heard = free_port(), free_port(), []
-        self._program, self._folder, self._wait, self._process = program, folder, wait, None
+        self._program, self._folder, self._process = program, folder, None
 
     def start(self, rules="allow_anonymous true"):
         config = self._folder / "mosquitto.conf"
@@ -52,7 +49,7 @@ class Broker:
         client.reconnect_delay_set(0.02, 0.1)
         client.connect_async("127.0.0.1", self._open_port)
         client.loop_start()
-        self._wait(lambda: subscribed)
+        wait(lambda: subscribed)
 
     def stop(self):
         if self._process:
@@ -72,8 +69,8 @@ class Broker:
 
 
 @pytest.fixture
-def broker(tool, tmp_path, wait):
-    broker = Broker(tool("mosquitto"), tmp_path, wait)
+def broker(tool, tmp_path):
+    broker = Broker(tool("mosquitto"), tmp_path)
     yield broker
     broker.stop()
 
@@ -96,7 +93,7 @@ def trouble(sender):
     return "".join(notice.text for notice in sender.report().notices)
 
 
-def test_results_outlast_an_outage_and_a_restart_in_order(broker, send, start, wait):
+def test_results_outlast_an_outage_and_a_restart_in_order(broker, send, start):
     broker.start()
     journal, sender = start(), send()
     fill(journal, 1, 600)
@@ -121,7 +118,7 @@ def test_results_outlast_an_outage_and_a_restart_in_order(broker, send, start, w
     assert [body["sample"] for body in broker.on("challenge")] == ["good"]
 
 
-def test_the_state_follows_the_loop_and_never_stays_ready(broker, send, start, wait):
+def test_the_state_follows_the_loop_and_never_stays_ready(broker, send, start):
     broker.start()
     start().close()
     sender = send()
@@ -143,7 +140,7 @@ input()
 
 
 @pytest.mark.slow
-def test_a_killed_sender_leaves_its_will_and_the_next_goes_on(broker, send, start, path, wait):
+def test_a_killed_sender_leaves_its_will_and_the_next_goes_on(broker, send, start, path):
     broker.start()
     journal = start()
     fill(journal, 1, 1500)
@@ -158,7 +155,7 @@ def test_a_killed_sender_leaves_its_will_and_the_next_goes_on(broker, send, star
     assert broker.ids() == [(1, item) for item in range(1, 1501)]
 
 
-def test_tls_and_a_password_from_a_file(broker, send, start, tool, tmp_path, wait):
+def test_tls_and_a_password_from_a_file(broker, send, start, tool, tmp_path):
     key, cert, users, password, acl = (tmp_path / name for name in ("key", "cert", "users", "password", "acl"))
     make = (
         "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=b -addext subjectAltName=IP:127.0.0.1"
@@ -238,7 +235,7 @@ def test_rows_lost_to_a_power_cut_after_they_were_sent_hide_no_later_ones(path, 
     assert drain(path) == [("gap", 1, 1024), ("result", 2, 1), ("result", 3, 1)]
 
 
-def test_a_broker_that_knows_only_3_1_1_is_spoken_to_so(broker, send, start, wait):
+def test_a_broker_that_knows_only_3_1_1_is_spoken_to_so(broker, send, start):
     start().close()
     with socket.create_server(("127.0.0.1", broker.port)) as old, ExitStack() as stack:
         old.settimeout(60)

@@ -10,6 +10,7 @@ from appliance.journal.reader import Reader
 from appliance.journal.rows import to_ms
 from appliance.journal.settings import JournalSettings
 from appliance.records import Finding, Judgement, Result, Verdict
+from tests.waiting import wait
 
 GOOD = Judgement(Verdict.PASS)
 BULKY = Judgement(Verdict.REJECT, "dent " * 200, (Finding("dent", 0.9),))
@@ -99,7 +100,7 @@ def test_the_audit_trail_outlives_the_records_and_is_bounded(path, start, prune,
         assert [int(event.text) for event in reader.events()] == list(range(600 - 409, 600))
 
 
-def test_a_running_journal_prunes_to_new_limits_and_a_failure_stops_no_pass(path, start, wait, monkeypatch):
+def test_a_running_journal_prunes_to_new_limits_and_a_failure_stops_no_pass(path, start, monkeypatch):
     monkeypatch.setattr(writer, "PRUNE_EVERY_S", 0.01)
     tries = []
 

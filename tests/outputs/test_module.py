@@ -13,19 +13,13 @@ from appliance.outputs.module import IoModule, ModuleSettings, Pin
 from appliance.sim.module import SimModule
 from firmware_io.modbus import ModbusError
 from firmware_io.modbus_server import Refusal
+from tests.waiting import wait
 
 GATE, LAMP, JET = Pin(channel=0), Pin(channel=1), Pin(channel=4, invert=True)
 EYE, STOP = Pin(channel=2), Pin(channel=11, invert=True)
 PATIENT = {"timeout_ms": 5000}
 TCP, RTU = {"host": "127.0.0.1"}, {"device": "pty", "baud": 115200}
 SLOW = {"watchdog_ms": 60_000, "hold_ms": 10_000}
-
-
-def wait(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 import socket
 import threading
-import time
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -12,6 +11,7 @@ from appliance.imaging import reference
 from appliance.sim.kiosk.controller import HANG_UP, SimController, Sweep
 from appliance.sources.array import ArrayLink, ArraySettings, Reception, ScanError
 from firmware_io.array_protocol import Done, Failure, Row
+from tests.waiting import wait
 
 APERTURE = reference.rig("flat", 4, 3, 2).aperture
 STEPS = [
@@ -51,13 +51,6 @@ def test_a_whole_scan_is_given_in_order_and_another_scans_rows_are_ignored():
 def test_anything_less_is_refused_with_its_cause(messages, reason):
     with pytest.raises(ScanError, match=reason):
         receive(messages)
-
-
-def wait(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 @contextmanager

@@ -23,6 +23,7 @@ from appliance.station.line_loop import Loop
 from appliance.station.orders import Client
 from appliance.station.service import Service
 from appliance.station.stopwatch import timed_alone
+from tests.waiting import wait
 
 
 class Wire:
@@ -108,7 +109,7 @@ class StandInLine:
             raise
         self.camera, self.output = Wire(events.CameraState()), Wire(events.Panel())
         self.thread = self.service.spawn("loop", Loop(self.desk, self.service, self.camera, self.output).run)
-        self.wait(lambda: self.camera.report and self.output.report and self.live.state != "starting")
+        wait(lambda: self.camera.report and self.output.report and self.live.state != "starting")
         return self
 
     @property
@@ -118,12 +119,6 @@ class StandInLine:
     @property
     def ready(self):
         return self.output.status is not None and self.output.status.ready
-
-    def wait(self, condition):
-        deadline = time.monotonic() + 60
-        while not condition():
-            assert time.monotonic() < deadline
-            time.sleep(0.01)
 
     def order(self, verb, value="", **fields):
         return Client(self.config.journal.path)(Order(verb=verb, value=value, actor="tester", **fields))

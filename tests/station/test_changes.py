@@ -14,6 +14,7 @@ from appliance.journal.reader import Reader
 from appliance.pictures import write_image
 from appliance.station import changes
 from appliance.station.choices import MAX_PROMOTIONS, Choices, in_force
+from tests.waiting import wait
 
 
 @pytest.fixture
@@ -62,7 +63,7 @@ def test_a_refused_reload_changes_nothing_and_is_shown_and_audited(station, edit
     station.edit(**edit)
     answer = station.order("reload")
     assert not answer.done and reason in answer.text
-    station.wait(lambda: any(reason in notice.text for notice in station.live.notices))
+    wait(lambda: any(reason in notice.text for notice in station.live.notices))
     assert station.part() == "pass" and station.stop()[0].model == "cartridge"
     assert station.audited("refused", "reload") == [("refused", "tester", f"reload: {answer.text}")]
 

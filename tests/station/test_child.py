@@ -14,6 +14,7 @@ from appliance.decide.live import Live, Seen
 from appliance.records import Judgement, Result, Verdict
 from appliance.station import child as module
 from appliance.station.child import Child, Recipe
+from tests.waiting import wait
 
 COMPANION = """
 import os, signal
@@ -50,14 +51,6 @@ while not child.report.gauges:
 print(int(child.report.gauges["pid"]), int(child.report.gauges["blocked"]), flush=True)
 time.sleep(600)
 """
-
-
-def wait(condition):
-    deadline = time.monotonic() + 120
-    while not (value := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-    return value
 
 
 def seen(item, pixels=None):

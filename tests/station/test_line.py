@@ -14,6 +14,7 @@ from appliance.errors import InputError
 from appliance.journal.store import Store
 from appliance.records import Verdict
 from appliance.station import line, line_loop
+from tests.waiting import wait
 
 
 def station_file(folder, **sections):
@@ -37,7 +38,7 @@ def test_a_stalled_detector_faults_its_item_starves_the_watchdog_and_is_recovere
     monkeypatch.setattr(station.service, "alive", lambda: fed.append(1))
     station.unstuck.clear()
     assert station.part() is Verdict.FAULT
-    station.wait(lambda: station.output.status.trouble == STALLED)
+    wait(lambda: station.output.status.trouble == STALLED)
     fed.clear()
     time.sleep(0.1)
     assert not fed
@@ -54,9 +55,9 @@ def test_nothing_passes_while_the_disk_is_full_and_no_item_goes_unrecorded(stati
         patch.setattr(Store, "write", full)
         patch.setattr(Store, "hold_space", full)
         station.part()
-        station.wait(lambda: not station.ready)
+        wait(lambda: not station.ready)
         assert station.part() is Verdict.FAULT
-    station.wait(lambda: station.ready)
+    wait(lambda: station.ready)
     assert station.part() is Verdict.PASS
     records = station.stop()
     assert [record.item for record in records] == [1, 2, 3] and "disk is full" in records[1].reason

@@ -12,6 +12,7 @@ from appliance.decide import events
 from appliance.decide.live import Answer, Order
 from appliance.station import desk
 from appliance.station.orders import Client, Listener
+from tests.waiting import wait
 
 WASHER = {2: {"model": "cartridge", "subject": "cartridge", "exposure_us": 80}}
 
@@ -55,13 +56,13 @@ def test_a_reset_clears_the_stations_alarm_and_never_a_stop_at_the_line(stand_in
     station = stand_in_line
     station.edit(model=station.bundle("strict"), alarms={"rejects_in_a_row": 1})
     station.start().part()
-    station.wait(lambda: station.live.state == "alarm" and station.live.buzzer)
+    wait(lambda: station.live.state == "alarm" and station.live.buzzer)
     assert station.order("acknowledge").done
-    station.wait(lambda: not station.live.buzzer)
+    wait(lambda: not station.live.buzzer)
     assert not station.output.status.run and station.order("reset").done
-    station.wait(lambda: station.live.state == "ready")
+    wait(lambda: station.live.state == "ready")
     station.output.report(events.Panel(stopped="a part is in the good lane"))
-    station.wait(lambda: station.live.state == "alarm")
+    wait(lambda: station.live.state == "alarm")
     assert "only a reset there" in station.order("reset").text and not station.order("clear").done
     assert not station.ready
 
@@ -86,7 +87,7 @@ def test_the_commands_reach_a_station_whose_file_has_a_mistake(stand_in_line, li
     assert linesift("order", station.path, "lot", "A1").stdout == "done: the lot is now 'A1'\n"
     refused = linesift("order", station.path, "reload", "--json")
     assert refused.exit_code == 1 and "line.yaml:" in json.loads(refused.stdout)["text"]
-    station.wait(lambda: any(notice.topic == "reload" for notice in station.live.notices))
+    wait(lambda: any(notice.topic == "reload" for notice in station.live.notices))
     live = json.loads(linesift("status", station.path, "--json").stdout)
     assert (live["lot"], live["model"], live["counts"]["pass"]) == ("A1", "cartridge", 1)
     assert "reload refused" in linesift("status", station.path).stdout

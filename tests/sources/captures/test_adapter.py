@@ -3,7 +3,6 @@
 import socket
 import struct
 import threading
-import time
 from contextlib import ExitStack, contextmanager
 
 import numpy as np
@@ -15,6 +14,7 @@ from appliance.sources.array import ArrayLink, ArraySettings, ScanError
 from appliance.sources.captures.adapter import Adapter, AdapterFile
 from appliance.sources.captures.dca1000 import CardError, Command, answers
 from appliance.sources.captures.rig import load_rig
+from tests.waiting import wait
 
 RIG = {
     "format": "two-lane-qqii",
@@ -95,10 +95,7 @@ def kiosk(folder, cards, silence_s=20):
             (thread := threading.Thread(target=work, daemon=True)).start()
             stack.callback(thread.join, 30)
         stack.callback(link.close)
-        deadline = time.monotonic() + 30
-        while link.problem:
-            assert time.monotonic() < deadline, link.problem
-            time.sleep(0.01)
+        wait(lambda: not link.problem)
         yield link
 
 
