@@ -94,11 +94,12 @@ class Detector:
             if score >= wanted[kind] - _ROUNDING
         )
         rejects = (found.peaks >= self._thresholds) & self._rejecting
-        # Stations act on the list, which is capped. What stronger harmless objects crowded out must still be on it.
+        # Stations act on the list, which is capped. A class that was crowded out must still be on it: the stronger
+        # objects may be harmless, or a rule may accept them.
         unplaced = tuple(
             Detection(self.bundle.classes[kind], float(found.peaks[kind]), (0, 0, image.shape[1], image.shape[0]))
             for kind in np.flatnonzero(rejects & (found.peaks >= wanted))
-            if not found.unusable and not self._rejecting[found.kinds].any()
+            if not found.unusable and kind not in found.kinds
         )
         return Sighting(
             detections + unplaced,

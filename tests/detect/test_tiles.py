@@ -61,9 +61,10 @@ def test_mirror_images_agree_on_where_things_are(stained):
     assert (704, 512) - centres(turned)[::-1] == pytest.approx(centres(plain), abs=0.01)
 
 
-def test_a_defect_that_harmless_objects_crowd_off_the_list_is_still_listed(stained):
+@pytest.mark.parametrize("rejecting", [("dent",), ("dent", "stain")])
+def test_a_defect_that_other_objects_crowd_off_the_list_is_still_listed(stained, rejecting):
     bundle = load_bundle("cartridge")
-    detector = Detector(replace(bundle, manifest=bundle.manifest.model_copy(update={"rejecting": ("dent",)})), 1)
+    detector = Detector(replace(bundle, manifest=bundle.manifest.model_copy(update={"rejecting": rejecting})), 1)
     crowd = Found(np.array([0.8, 0.9]), np.ones(100, int), np.full(100, 0.9), np.tile([0.0, 0, 8, 8], (100, 1)))
     seen = detector._sighting(crowd, np.full(2, 0.5), stained, stained)
     assert [(found.label, found.score, found.box) for found in seen.detections[100:]] == [
