@@ -15,6 +15,7 @@ from appliance.settings import Settings, load_yaml
 
 MANIFEST = "bundle.yaml"
 MODEL = "model.onnx"
+CLOSE_LOOK = "close-look.onnx"
 CARD = "CARD.md"
 MAX_MODEL_BYTES = 1 << 30
 SHIPPED = Path(__file__).parents[1] / "shipped"
@@ -43,6 +44,13 @@ class Origin(Settings):
         ]
 
 
+class Refinement(Settings):
+    """A cage bundle's close look. `lift` is added to its logits, so that the bundle's thresholds hold for it too."""
+
+    sha256: str
+    lift: float = Field(allow_inf_nan=False)
+
+
 class Manifest(Settings):
     format: Literal[1] = 1
     arch: Arch = "yolo"
@@ -52,6 +60,12 @@ class Manifest(Settings):
     classes: tuple[str, ...] = Field(min_length=1)
     rejecting: tuple[str, ...] = Field(min_length=1)
     thresholds: dict[str, Annotated[float, Field(gt=0, lt=1)]]
+    close_look: Refinement | None = None
+
+    @property
+    def unset(self) -> set[str]:
+        """Keys that stay out of the file and the checksum, so that a bundle without them keeps both."""
+        return set() if self.close_look else {"close_look"}
 
     @model_validator(mode="after")
     def _one_set_of_classes(self) -> Self:
@@ -65,6 +79,7 @@ class Bundle:
     folder: Path
     manifest: Manifest
     model: bytes
+    close_look: bytes | None = None
 
     @property
     def name(self) -> str:
@@ -73,7 +88,7 @@ class Bundle:
     @property
     def checksum(self) -> str:
         """Names the network together with its thresholds and preprocessing, since all three decide a verdict."""
-        return hashlib.sha256(self.manifest.model_dump_json().encode()).hexdigest()
+        return hashlib.sha256(self.manifest.model_dump_json(exclude=self.manifest.unset).encode()).hexdigest()
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -108,8 +123,10 @@ class Bundle:
     def save(self) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
         (self.folder / MODEL).write_bytes(self.model)
-        text = yaml.safe_dump(self.manifest.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
-        (self.folder / MANIFEST).write_text(text, "utf-8")
+        if self.close_look:
+            (self.folder / CLOSE_LOOK).write_bytes(self.close_look)
+        keys = self.manifest.model_dump(mode="json", exclude=self.manifest.unset)
+        (self.folder / MANIFEST).write_text(yaml.safe_dump(keys, sort_keys=False, allow_unicode=True), "utf-8")
 
 
 def shipped_names() -> list[str]:
@@ -125,9 +142,17 @@ def load_bundle(name_or_folder: str | Path) -> Bundle:
                 f"{name_or_folder}: is no bundle, as it has no {name}. "
                 f"Give a folder that 'linesift train' wrote, or one of: {', '.join(shipped_names())}."
             )
-    if (folder / MODEL).stat().st_size > MAX_MODEL_BYTES:
-        raise InputError(f"{folder / MODEL}: over {MAX_MODEL_BYTES >> 20} MiB. Make a smaller model.")
-    bundle = Bundle(folder, load_yaml(folder / MANIFEST, Manifest), (folder / MODEL).read_bytes())
-    if hashlib.sha256(bundle.model).hexdigest() != bundle.manifest.sha256:
-        raise InputError(f"{folder / MODEL}: does not match the checksum in {MANIFEST}. Copy the whole bundle again.")
-    return bundle
+    manifest = load_yaml(folder / MANIFEST, Manifest)
+    close_look = _read(folder / CLOSE_LOOK, manifest.close_look.sha256) if manifest.close_look else None
+    return Bundle(folder, manifest, _read(folder / MODEL, manifest.sha256), close_look)
+
+
+def _read(file: Path, sha256: str) -> bytes:
+    if not file.is_file():
+        raise InputError(f"{file}: is missing. Copy the whole bundle again.")
+    if file.stat().st_size > MAX_MODEL_BYTES:
+        raise InputError(f"{file}: over {MAX_MODEL_BYTES >> 20} MiB. Make a smaller model.")
+    model = file.read_bytes()
+    if hashlib.sha256(model).hexdigest() != sha256:
+        raise InputError(f"{file}: does not match the checksum in {MANIFEST}. Copy the whole bundle again.")
+    return model

@@ -40,6 +40,11 @@ class Take(BaseModel):
         return self.model_dump_json(exclude_defaults=True) + "\n"
 
 
+def view_name(file: str, view: int) -> str:
+    """The name, without its extension, of a view that is cut from a take's frame."""
+    return f"{'-'.join(PurePosixPath(file).with_suffix('').parts).removeprefix(FRAMES + '-')}-{view}"
+
+
 def read_recording(folder: Path) -> list[Take]:
     """A folder of pictures with no index is a recording too, of which nothing but the pixels is known."""
     index = folder / INDEX

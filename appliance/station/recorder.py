@@ -20,7 +20,7 @@ from appliance.errors import InputError
 from appliance.pictures import read_image, write_image
 from appliance.progress import progress
 from appliance.records import Frame, Judgement
-from appliance.sources.recording import FRAMES, INDEX, Take
+from appliance.sources.recording import FRAMES, INDEX, Take, view_name
 from appliance.sources.source import FrameSource
 from appliance.station.judge import Judge
 
@@ -96,7 +96,7 @@ def save_views(cage: CageViews, subject: str, folder: Path, takes: Sequence[Take
     """Write what the detector would see of each usable frame, to be labelled and trained on, and count those frames."""
     simulated, usable = any(take.simulated for take in takes), 0
     write_origin(out, Origin(sensor="cage", subject=subject, mm_per_px=cage.view_mm_per_px, simulated=simulated))
-    for file in progress([Path(take.file) for take in takes if take.file], "cutting views"):
+    for file in progress([take.file for take in takes if take.file], "cutting views"):
         try:
             views = Surface.of(read_image(folder / file), cage).views
         except Unusable as error:
@@ -104,5 +104,5 @@ def save_views(cage: CageViews, subject: str, folder: Path, takes: Sequence[Take
             continue
         usable += 1
         for number, view in enumerate(views):
-            write_image(out / f"{'-'.join(file.with_suffix('').parts).removeprefix(FRAMES + '-')}-{number}.png", view)
+            write_image(out / f"{view_name(file, number)}.png", view)
     return usable
