@@ -1,7 +1,8 @@
 """What a frame says of the lamp, the lens and the part's place, for following drift.
 
 The keys are a measure's name, then where it was taken. Brightness is a grey level. Focus is a ratio of differences, so
-that the lamp does not change it. A position is a share of the view, from its middle.
+that the lamp does not change it. A position is a share of the view, from its middle. Glare is the share of a
+frame's light that lies in white pixels.
 """
 
 import numpy as np
@@ -12,6 +13,7 @@ from appliance.cage.silhouette import Silhouette
 _LINE_PIXELS, _THUMBNAIL = 24_000, 48
 """Pixels of whole rows that are searched for edges, as many of whole columns, and the side of the thumbnail."""
 _FINE, _BROAD = 2, 8
+_WHITE = 250
 
 
 def of_cage(part: Silhouette, cage: CageViews) -> dict[str, float]:
@@ -45,6 +47,7 @@ def of_whole(pixels: np.ndarray) -> dict[str, float]:
     fine, broad = (_steepest(rows, reach) + _steepest(columns, reach) for reach in (_FINE, _BROAD))
     return {
         "brightness": float(small.mean()),
+        "glare": float(colours[colours >= _WHITE].sum() / max(colours.sum(), 1)),
         "focus": fine / max(broad, 1),
         "position across the frame": across,
         "position down the frame": down,

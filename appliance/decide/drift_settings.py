@@ -28,6 +28,7 @@ class BrightnessLimit(Limit):
     warn: float = Field(default=0.7, gt=0, lt=1)
     settled: float | None = Field(default=0.91, gt=0, lt=1)
     fault: float | None = Field(default=0.65, gt=0, lt=1)
+    dim_level: float | None = Field(default=78, gt=0, lt=255, description="a part's grey level in the cage")
 
 
 class FocusLimit(Limit):

@@ -11,6 +11,7 @@ import logging
 import threading
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -33,6 +34,16 @@ SAVE_EVERY = 25
 _STORED = TypeAdapter(dict[str, Monitor])
 
 
+@dataclass(frozen=True, slots=True)
+class _Post:
+    """What judges a job. `dim_level` holds only for a `trained` bundle: a taught one learnt at the job's own level."""
+
+    job: int
+    subject: str
+    checksum: str
+    trained: bool = False
+
+
 class Drift:
     """Only a line faults. Bags differ so much, and a scanner levels them so freely, that a baggage station only warns.
 
@@ -53,10 +64,11 @@ class Drift:
     def attach(self, judges: Mapping[int, Judge]) -> None:
         for job, judge in judges.items():
             self._load(job)
-            judge.watch = partial(self._watch, job, judge.job.subject, judge.checksum)
+            trained = judge.bundle.manifest.arch != "taught"
+            judge.watch = partial(self._watch, _Post(job, judge.job.subject, judge.checksum, trained))
 
     def scanned(self, judgement: Judgement, checksum: str, simulated: bool = False) -> None:
-        self._follow(0, "people", checksum, {}, judgement, simulated)
+        self._follow(_Post(0, "people", checksum), "", {}, judgement, simulated)
 
     def recommission(self, job: int, actor: str = "") -> str:
         with self._lock:
@@ -89,14 +101,7 @@ class Drift:
             return {f"{TOPIC}_{name}": round(value, 4) for name, value in values.items()}
 
     def _watch(
-        self,
-        job: int,
-        subject: str,
-        checksum: str,
-        pixels: np.ndarray,
-        surface: Surface | None,
-        judgement: Judgement,
-        simulated: bool,
+        self, post: _Post, pixels: np.ndarray, surface: Surface | None, judgement: Judgement, simulated: bool
     ) -> Judgement:
         """A defect can change a whole frame, so only passed ones are measured. It leaves the cage's measures alone."""
         if not self._settings.enabled:
@@ -105,13 +110,14 @@ class Drift:
             measures = vitals.of_cage(surface.part, surface.cage)
         else:
             measures = vitals.of_whole(pixels) if judgement.verdict is Verdict.PASS else {}
-        self._follow(job, f"{subject}, {'cage' if surface else 'whole'}", checksum, measures, judgement, simulated)
-        return Judgement.fault(reason) if (reason := self.fault(job)) else judgement
+        self._follow(post, "cage" if surface else "whole", measures, judgement, simulated)
+        return Judgement.fault(reason) if (reason := self.fault(post.job)) else judgement
 
     def _follow(
-        self, job: int, what: str, checksum: str, measures: dict[str, float], judgement: Judgement, simulated: bool
+        self, post: _Post, view: str, measures: dict[str, float], judgement: Judgement, simulated: bool
     ) -> None:
-        passed, what = judgement.verdict is Verdict.PASS, what + ", simulated" * simulated
+        job, passed = post.job, judgement.verdict is Verdict.PASS
+        what = ", ".join(filter(None, (post.subject, view, "simulated" * simulated)))
         if not self._settings.enabled:
             return
         if passed and judgement.score is not None:
@@ -120,8 +126,8 @@ class Drift:
             monitors = self._jobs[job]
             monitors[what] = monitor = monitors.pop(what, None) or Monitor()
             levels, learning = monitor.levels, monitor.learning
-            monitor.use(checksum)
-            monitor.observe(measures, passed, self._settings, self._may_fault)
+            monitor.use(post.checksum)
+            monitor.observe(measures, passed, self._settings, self._may_fault, post.trained and view == "cage")
             changed = {topic: level for topic, level in monitor.levels.items() if level != levels.get(topic, 0)}
             learnt = [topic for topic in learning if topic not in monitor.learning]
             self._unsaved[job] += 1

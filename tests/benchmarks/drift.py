@@ -67,7 +67,7 @@ def steady(asked, pool):
     monitor, levels, shifts, spent = Monitor(), Counter(), {}, 0.0
     for measures, passed in pool.map(partial(look, asked), range(asked.parts), chunksize=50):
         began = time.thread_time()
-        monitor.observe(measures, passed, SETTINGS, True)
+        monitor.observe(measures, passed, SETTINGS, True, may_dim=True)
         spent += time.thread_time() - began
         levels[monitor.level] += 1
         for topic, shift in monitor.shifts.items():
@@ -94,7 +94,7 @@ def fade(asked, fault):
     parts, monitor, reached, last = supply(asked.seed), Monitor(), {}, FADE_FROM + asked.fade
     for number in range(last + 1):
         wear = Wear.at(number, {FADE_FROM: fault}, last)
-        monitor.observe(measure(parts.render(parts.part(number), wear=wear)), True, SETTINGS, True)
+        monitor.observe(measure(parts.render(parts.part(number), wear=wear)), True, SETTINGS, True, may_dim=True)
         if monitor.level:
             reached.setdefault(f"{fault}, first {monitor.level.name.lower()}", wear)
         if monitor.level is Level.FAULT:

@@ -2,6 +2,7 @@
 
 import random
 
+import numpy as np
 import pytest
 from pydantic import ValidationError
 
@@ -37,7 +38,7 @@ def steady():
 def test_ten_thousand_steady_parts_give_no_warning(steady):
     monitor = Monitor()
     for measures in steady:
-        monitor.observe(measures, True, SETTINGS, True)
+        monitor.observe(measures, True, SETTINGS, True, may_dim=True)
         assert monitor.level is Level.STEADY
 
 
@@ -51,6 +52,24 @@ def test_a_slow_fade_warns_early_and_faults_later_wherever_the_lamp_stood_at_com
         if monitor.level is Level.FAULT:
             break
     assert reached[Level.WARNING] > 0.78 > reached[Level.FAULT] - 0.05 > 0.53
+
+
+@pytest.mark.parametrize("start", range(0, 730, 73))
+def test_a_fast_fade_in_a_new_job_warns_while_three_quarters_of_the_light_is_left(steady, start):
+    monitor, supply = Monitor(), Cartridges(seed=1, defect_share=0)
+    for number, measures in enumerate(steady[start:]):
+        lamp = min(1, 1 - 0.6 * (number - 100) / 1000)
+        monitor.observe({"brightness": lamp * measures["brightness"]}, True, SETTINGS, True, may_dim=True)
+        if monitor.level:
+            break
+    assert lamp * np.mean([supply.part(start + number - ago).lamp for ago in range(10)]) > 0.73
+
+
+def test_a_product_that_was_dark_at_commissioning_is_no_dim_lamp():
+    monitor, chance = Monitor(), random.Random(0)
+    for _ in range(500):
+        monitor.observe({"brightness": chance.uniform(70, 100)}, True, SETTINGS, True, may_dim=True)
+        assert monitor.level is Level.STEADY
 
 
 def test_a_steady_lamp_gets_a_tighter_limit_once_that_is_known(monitor):

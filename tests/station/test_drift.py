@@ -10,9 +10,11 @@ import yaml
 from appliance.config.jobs import INSPECTION_TEXT, Inspection
 from appliance.decide.drift import LEARN, WINDOW
 from appliance.decide.drift_settings import DriftSettings
+from appliance.detect.bundle import load_bundle
 from appliance.journal.reader import Reader
 from appliance.journal.settings import JournalSettings
 from appliance.journal.writer import Journal
+from appliance.pictures import read_image
 from appliance.records import Judgement, Verdict
 from appliance.sim.line.scene import RenderedScene
 from appliance.station.drift import Drift
@@ -28,11 +30,12 @@ class Station:
         self.load("a")
 
     def load(self, checksum):
-        self.judges = {job: SimpleNamespace(job=SimpleNamespace(subject="tile"), checksum=checksum) for job in (0, 2)}
+        fields = {"job": SimpleNamespace(subject="tile"), "bundle": load_bundle("cartridge"), "checksum": checksum}
+        self.judges = {job: SimpleNamespace(**fields) for job in (0, 2)}
         self.drift.attach(self.judges)
 
     def see(self, count, lamp=1.0, job=0, judgement=GOOD, simulated=False):
-        pixels = (SCENE * lamp).astype(np.uint8)
+        pixels = np.minimum(SCENE * lamp, 255).astype(np.uint8)
         return [self.judges[job].watch(pixels, None, judgement, simulated) for _ in range(count)][-1]
 
 
@@ -89,6 +92,20 @@ def test_a_run_of_rejected_whole_frames_is_no_drift(running):
         station.see(LEARN)
         station.see(WINDOW, 0.3, judgement=Judgement(Verdict.REJECT, "stain", score=0.9))
         assert not station.drift.notices(0)
+
+
+def test_more_light_on_a_whole_frame_only_warns_until_the_part_burns_out(running):
+    with running() as station:
+        station.see(LEARN)
+        assert station.see(WINDOW, 1.65) == GOOD and station.drift.notices(0)[0].warning
+        assert station.see(WINDOW, 1.8).verdict is Verdict.FAULT
+
+
+def test_real_tiles_that_come_sorted_by_exposure_never_fault(running, real_data):
+    with running() as station:
+        for path in sorted(real_data.glob("magnetic-tile/train/images/*"))[::2]:
+            assert station.judges[0].watch(read_image(path), None, GOOD, False) == GOOD
+        assert station.drift.notices(0)[0].warning
 
 
 def test_baggage_only_warns_and_a_kiosk_follows_its_scores(running):
