@@ -3,6 +3,7 @@
 import getpass
 import json
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -63,7 +64,15 @@ def send(station: Path, order: "Order") -> "Answer":
     from appliance.config.station import journal_of
     from appliance.station.orders import Client, NotRunning
 
-    journal = journal_of(station)
+    try:
+        journal = journal_of(station)
+    except InputError:
+        from appliance.station.wiring import noted_journal
+
+        if noted := noted_journal(station):  # A slip of the editor must not cut a running station off.
+            with suppress(NotRunning):
+                return Client(noted).send(order)
+        raise
     try:
         return Client(journal).send(order)
     except NotRunning:

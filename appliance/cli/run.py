@@ -13,13 +13,15 @@ def command(station: Path) -> None:
     """Run a station until SIGTERM or Ctrl-C, which leave its outputs safe. SIGHUP reloads its file."""
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # Until the station listens for it, it must not be fatal.
     from appliance.config.station import naming
+    from appliance.station.fallback import starting
     from appliance.station.process import forbid_core_dumps, load_for_service
 
     forbid_core_dumps()
-    config = load_for_service(station)
-    from appliance.station.crew import kind_of
-    from appliance.station.service import serve
-    from appliance.station.wiring import remembered
+    with starting(station) as source:
+        config = load_for_service(source)
+        from appliance.station.crew import kind_of
+        from appliance.station.service import serve
+        from appliance.station.wiring import remembered
 
-    with naming(station), remembered(station, config):
-        sys.exit(serve(config, kind_of(config).run, station.absolute()))
+        with naming(source), remembered(station, config):
+            sys.exit(serve(config, kind_of(config).run, station.absolute()))

@@ -20,8 +20,9 @@ from appliance.decide.live import Answer, Notice, Order
 from appliance.errors import InputError
 from appliance.journal.writer import Journal
 from appliance.records import Judgement, Verdict
+from appliance.station.crew import Pace
 from appliance.station.memory import Memory
-from appliance.station.samples import NO_SET, Judges, Pace, audit, listed, try_set
+from appliance.station.samples import NO_SET, Judges, audit, listed, try_set
 
 REPORT_S = 0.5
 """For a stop at the good-lane sensor to be heard of."""

@@ -18,6 +18,7 @@ from appliance.errors import InputError
 from appliance.journal.writer import Journal
 from appliance.station.choices import Choices, place_for
 from appliance.station.crew import Crew, Pace, kind_of
+from appliance.station.fallback import NeedsRestart
 from appliance.station.orders import Client, NotRunning
 from appliance.station.process import as_owner
 from appliance.station.samples import gate
@@ -54,16 +55,14 @@ def require_bundles(config: Sections) -> None:
 
 def prepare(
     order: Order,
-    path: Path | None,
     file: Sections,
     choices: Choices,
     journal: Journal,
     running: Crew | None = None,
     pace: Pace = lambda: None,
 ) -> Change:
-    """Raises InputError with the reason for a refusal. Only a reload reads the station file again."""
+    """Raises InputError with the reason for a refusal. For a reload, `file` is from `read_again`."""
     if order.verb == "reload":
-        file = _read_again(path, file)
         choices = choices.standing(file)
     elif order.verb == "promote":
         choices = _promoted(order, file, choices)
@@ -96,7 +95,7 @@ def _change_stopped(order: Order, file: Sections) -> Answer:
     choices = Choices.load(file)
     with closing(Journal(file.journal, file.name, file.kind, choices.over(file).model_dump_json())) as journal:
         try:
-            change = prepare(order, None, file, choices, journal)
+            change = prepare(order, file, choices, journal)
             change.choices.save(file)
             choices, answer = change.choices, Answer(True, f"in force from the next start: {change.crew}")
             journal.configure(change.crew.settings, order.actor)
@@ -121,15 +120,15 @@ def tidy(file: Sections, choices: Choices) -> None:
     clear_shelf(file.journal.path, but=map(Path, [*filter(None, named), *(each.folder for each in choices.promotions)]))
 
 
-def _read_again(path: Path | None, running: Sections) -> Sections:
-    if path is None:
-        raise InputError("this station was not started from a file.")
+def read_again(path: Path, running: Sections) -> Sections:
     file = load_station(path)
     fixed = (
         ["kind"] if file.kind != running.kind else [name for key in file.FIXED for name in _changed(running, file, key)]
     )
     if fixed:
-        raise InputError(f"{path}: {', '.join(fixed)} cannot change while the station runs. Restart it, or undo that.")
+        raise NeedsRestart(
+            f"{path}: {', '.join(fixed)} cannot change while the station runs. Restart it, or undo that."
+        )
     return file
 
 

@@ -12,7 +12,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import nullcontext, suppress
+from contextlib import ExitStack, suppress
 from typing import Any, Protocol, TypeVar
 
 from pydantic import TypeAdapter
@@ -23,9 +23,10 @@ from appliance.detect.bundle import load_bundle
 from appliance.errors import InputError
 from appliance.station.bulletin import Bulletin
 from appliance.station.challenge import Challenge
-from appliance.station.changes import Change, audit, prepare, require_bundles, tidy
+from appliance.station.changes import Change, audit, prepare, read_again, require_bundles, tidy
 from appliance.station.crew import Crew, kind_of
 from appliance.station.drift import Drift
+from appliance.station.fallback import Fallback, NeedsRestart
 from appliance.station.orders import Listener
 from appliance.station.samples import gate_at_start
 from appliance.station.service import Service, reloading
@@ -36,6 +37,8 @@ LOOP_S = 5.0
 PACE_S, PACE_ITEMS = 5.0, 8
 """A line with no time to spare still allows a step after the lesser of these, so it can be handed a faster bundle."""
 MAX_LOT = 128
+SIGHUP, START = "SIGHUP", "start"
+"""Actors that wait for their turn, since nobody would hear a refusal and try again."""
 T = TypeVar("T")
 _LIVE = TypeAdapter(Live)
 
@@ -73,6 +76,12 @@ class Desk:
         self._loop: Loop | None = None
         self._steps: deque[tuple[Callable[[], Any], Future[Any]]] = deque()
         self._busy, self._saving = threading.Lock(), threading.Lock()
+        self._fallback = Fallback(service.path)
+        if self._fallback.started_from_copy:
+            text = f"{service.path} was refused by a reload, so the settings from before that edit are in force"
+            log.warning("%s", text)
+            self._journal.event("refused", f"start: {text}", START)
+            self._notice("reload", text)
         service.at_last(self.bulletin.companions.close)
         self._arrange()
         try:
@@ -124,7 +133,7 @@ class Desk:
             raise InputError("the station is starting or stopping. Try again when it is ready.")
         match order.verb:
             case "reload" | "promote" | "rollback" | "challenge":
-                if not self._busy.acquire(blocking=order.actor == "SIGHUP"):
+                if not self._busy.acquire(blocking=order.actor in (SIGHUP, START)):
                     raise InputError("a reload, promotion or challenge is under way. Try again when it has ended.")
                 try:
                     return self._run_challenge(order, loop) if order.verb == "challenge" else self._change(order, loop)
@@ -173,11 +182,15 @@ class Desk:
 
     def _change(self, order: Order, loop: Loop) -> Answer:
         try:
-            with reloading() if order.verb == "reload" else nullcontext():
+            with ExitStack() as stack:
+                file = self._file
+                if order.verb == "reload":
+                    stack.enter_context(reloading())
                 self._refuse_in_a_challenge()
-                change = prepare(
-                    order, self._service.path, self._file, self._choices, self._journal, self.crew, self._pace
-                )
+                if order.verb == "reload":
+                    stack.enter_context(self._fallback.reloading())
+                    file = read_again(self._service.path, file)
+                change = prepare(order, file, self._choices, self._journal, self.crew, self._pace)
                 self._watch_drift(change.crew)
                 try:
                     self._on_loop(lambda: self._apply(change, loop, order.actor))
@@ -202,7 +215,7 @@ class Desk:
         file = change.file
         job = loop.job if file.first_job == self._file.first_job else file.first_job
         if job not in file.all_jobs:
-            raise InputError(f"job {job} is running, and the file no longer has it. Change to another job first.")
+            raise NeedsRestart(f"job {job} is running, and the file no longer has it. Change to another job first.")
         loop.take_over(change.crew, job)
         self._choices = self._choices.model_copy(update={"promotions": change.choices.promotions}).standing(file)
         self._file, self.crew, self.config = file, change.crew, change.crew.config
@@ -247,6 +260,8 @@ class Desk:
         self.bulletin.notices = others | ({topic: Notice(topic, text)} if text else {})
 
     def _reload_on_hangups(self) -> None:
+        if self._fallback.started_from_copy:
+            self.obey(Order(verb="reload", actor=START))
         while self._service.hangup.wait():
             self._service.hangup.clear()
-            self.obey(Order(verb="reload", actor="SIGHUP"))
+            self.obey(Order(verb="reload", actor=SIGHUP))

@@ -23,6 +23,7 @@ from appliance.records import Frame, Verdict
 from appliance.sources.source import FrameSource
 from appliance.station.crew import HUNG_JUDGE_S, Crew
 from appliance.station.desk import Desk
+from appliance.station.fallback import NeedsRestart
 from appliance.station.service import Service
 
 log = logging.getLogger(__name__)
@@ -120,7 +121,7 @@ class Loop:
         for judge in crew.judges.values():
             judge.require_sensor(simulated=not line.camera_is_real)
         if crew.config.output.chooses_job and job != line.job:
-            raise InputError("job: the PLC chooses the job while the line runs. Restart the station, or undo that.")
+            raise NeedsRestart("job: the PLC chooses the job while the line runs. Restart the station, or undo that.")
         crew.follow(old)
         if line.newest_open is not None:
             self._leaving.append((line.newest_open, old))

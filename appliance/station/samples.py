@@ -7,7 +7,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from appliance.journal.writer import Journal
 from appliance.pictures import read_image
 from appliance.records import Judgement
 from appliance.sources.sample_sets import Sample, read_set
+from appliance.station.crew import Pace
 from appliance.station.memory import Memory
 
 MISTAKES_SHOWN = 3
@@ -27,8 +28,6 @@ _DECIDING = {"rules", "outline", "views", "scanner", "limits"}
 
 Judges = Mapping[int, Any]
 """By job: a `Judge`, or a kiosk's `Screen`. One without a name stands where there is no live bundle."""
-Pace = Callable[[], object]
-"""Called before each sample. It may wait, to let live items go first."""
 
 
 def judge_set(

@@ -33,9 +33,9 @@ SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
 class Service:
-    """`config` is the station file at `path` as it is written, and `choices` are those that are saved."""
+    """`config` is what the station starts from, `path` the file that a reload reads, and `choices` those saved."""
 
-    def __init__(self, config: Sections, path: Path | None = None):
+    def __init__(self, config: Sections, path: Path):
         self.path, self.choices = path, Choices.load(config)
         self.journal = Journal(config.journal, config.name, config.kind, self.choices.over(config).model_dump_json())
         self.stopping, self.hangup = threading.Event(), threading.Event()
@@ -93,7 +93,7 @@ class Service:
             self._endings.pop()()
 
 
-def serve(config: Sections, run: Callable[[Any, Service], None], path: Path | None = None) -> int:
+def serve(config: Sections, run: Callable[[Any, Service], None], path: Path) -> int:
     """Runs a station on the main thread. Gives the exit status, or raises the InputError that stopped it."""
     with logging_to_stderr():
         service = Service(config, path)

@@ -13,12 +13,13 @@ import json
 import logging
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Annotated, Any, BinaryIO, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from appliance.config.station import journal_of
 from appliance.decide.belt import BeltSettings
 from appliance.errors import InputError
 from appliance.outputs.actuator import Safeguards
@@ -73,7 +74,7 @@ class _Baggage(_Wiring):
 
 
 _ANY_KIND: Any = Annotated[_Line | _Kiosk | _Baggage, Field(discriminator="kind")]
-_SECTIONS = {*_Line.model_fields, *_Kiosk.model_fields, *_Baggage.model_fields}
+_SECTIONS = {"journal", *_Line.model_fields, *_Kiosk.model_fields, *_Baggage.model_fields}
 
 
 @contextmanager
@@ -102,6 +103,13 @@ def make_safe(station: Path) -> dict[str, str]:
         if not any(problems.values()):
             note.truncate(0)
     return problems
+
+
+def noted_journal(station: Path) -> Path | None:
+    """The journal of the station that last ran this file, whatever has become of the file since."""
+    with suppress(InputError):
+        return journal_of(_note_of(station))
+    return None
 
 
 def _release(path: Path) -> dict[str, str]:

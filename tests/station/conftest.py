@@ -19,6 +19,7 @@ from appliance.journal.reader import Reader
 from appliance.records import Frame, Judgement, Verdict
 from appliance.station import companions, line
 from appliance.station.desk import Desk
+from appliance.station.fallback import starting
 from appliance.station.line_loop import Loop
 from appliance.station.orders import Client
 from appliance.station.service import Service
@@ -55,7 +56,7 @@ class StandIn:
     repeats = None
 
     def __init__(self, job, station):
-        bundle = load_bundle(job.model)
+        self.bundle = bundle = load_bundle(job.model)
         self.job, self.name, self.checksum, self._station = job, bundle.name, bundle.checksum, station
         self.simulated = self.name == "simulated"
 
@@ -99,7 +100,8 @@ class StandInLine:
         return {number: StandIn(job, self) for number, job in config.all_jobs.items() if job.model}
 
     def start(self):
-        self.config, self.items = load_station(self.path), 0
+        with starting(self.path) as source:
+            self.config, self.items = load_station(source), 0
         self.service = Service(self.config, self.path)
         try:
             self.desk = Desk(self.config, self.service)

@@ -14,6 +14,7 @@ from appliance.journal.reader import Reader
 from appliance.pictures import write_image
 from appliance.station import changes
 from appliance.station.choices import MAX_PROMOTIONS, Choices, in_force
+from appliance.station.wiring import remembered
 from tests.waiting import wait
 
 
@@ -66,6 +67,53 @@ def test_a_refused_reload_changes_nothing_and_is_shown_and_audited(station, edit
     wait(lambda: any(reason in notice.text for notice in station.live.notices))
     assert station.part() == "pass" and station.stop()[0].model == "cartridge"
     assert station.audited("refused", "reload") == [("refused", "tester", f"reload: {answer.text}")]
+
+
+@pytest.mark.parametrize("edit", [{"model": "blind"}, {"model": "slow"}, {"modle": "strict"}])
+def test_a_refused_reload_stays_refused_and_shown_through_restarts(station, edit):
+    station.edit(model="./" + Path(station.bundle("first")).name)
+    station.start().bundle("blind"), station.bundle("slow")
+    station.edit(**edit)
+    refusal = station.order("reload").text
+    for _ in range(2):
+        station.stop()
+        assert [notice.topic for notice in station.start().live.notices if notice.warning] == ["reload"]
+        wait(lambda: any(refusal in notice.text for notice in station.live.notices))
+        assert station.part() == "pass"
+    assert [record.model for record in station.stop()] == ["first", "first"]
+    assert [actor for _, actor, _ in station.audited("refused")] == ["tester", *["start"] * 4]
+
+
+def test_a_restart_takes_up_a_refused_file_whose_bundle_has_come_since(station):
+    station.start().edit(model="./strict")
+    assert not station.order("reload").done
+    station.stop(), station.bundle("strict"), station.start()
+    wait(lambda: station.live.model == "strict" and not any(notice.warning for notice in station.live.notices))
+    assert not list(station.folder.glob(".line.yaml.before-*"))
+
+
+def test_a_restart_meets_an_edit_that_needs_one_and_any_edit_that_no_reload_has_seen(station):
+    station.start().edit(modle="strict")
+    assert not station.order("reload").done
+    station.stop(), station.edit(tipo=1)
+    with pytest.raises(InputError, match="tipo"):
+        station.start()
+    del station.content["modle"], station.content["tipo"]
+    station.edit()
+    station.start().edit(name="renamed")
+    assert "Restart it" in station.order("reload").text
+    station.stop()
+    assert station.start().live.name == "renamed" and not list(station.folder.glob(".line.yaml.before-*"))
+
+
+def test_a_file_that_is_no_longer_yaml_cuts_no_station_off_from_its_orders(station, linesift):
+    with remembered(station.path, station.start().config):
+        station.path.write_text("kind: [broken")
+        assert linesift("order", station.path, "reload").exit_code == 1
+        wait(lambda: "reload refused" in linesift("status", station.path).stdout)
+        station.stop()
+        assert "line.yaml:1" in linesift("status", station.path).stderr
+    assert station.start().part() == "pass"
 
 
 def test_a_reload_cannot_remove_the_job_that_is_running(station):

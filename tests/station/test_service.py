@@ -32,7 +32,7 @@ def run(config, shell):
             queue.SimpleQueue().get(timeout=1e-4)
 
 process.forbid_core_dumps()
-sys.exit(service.serve(Sections(kind="line", journal={"reserve_mb": 1}), run))
+sys.exit(service.serve(Sections(kind="line", journal={"reserve_mb": 1}), run, None))
 """
 
 
