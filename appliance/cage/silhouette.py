@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
-from numba import njit
 
 from appliance.cage.quality import CONTRAST, Unusable, check_exposure, check_focus
 from appliance.cage.settings import BINNING, VIEWS, CageViews, Quality, Strip
+from appliance.compiled import compiled
 
 _REACH = 10
 """Pixels either side of an edge over which its sharpness is measured. The part must leave this much room."""
@@ -141,7 +141,7 @@ def crossing(profile: np.ndarray) -> float:
     return at - 0.5 + float((half - rise[at - 1]) / max(rise[at] - rise[at - 1], 1e-3))
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _edges(frame: np.ndarray, start: int, end: int, background: float, contrast: int) -> np.ndarray:
     """Left and right edges for each pair of rows, or zeros. An edge has three pixels of part behind it."""
     edges = np.zeros((2, len(frame) // 2))
@@ -162,7 +162,7 @@ def _edges(frame: np.ndarray, start: int, end: int, background: float, contrast:
     return edges
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _profiles(
     frame: np.ndarray, rows: np.ndarray, left: np.ndarray, right: np.ndarray, axis: float, slant: float
 ) -> np.ndarray:

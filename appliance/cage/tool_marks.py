@@ -5,15 +5,16 @@ scratch stays. So does a patch, because each line is measured against its neighb
 """
 
 import numpy as np
-from numba import njit
+
+from appliance.compiled import compiled
 
 F = np.float32
 DEPTH = 28
 """In a view's levels: 3.6 of the frame's grey levels."""
-_DRAWN, _TURNED, _NEIGHBOURS = 20, 13, 7
+_DRAWN, _TURNED, _NEIGHBOURS = np.array([20, 13, 7])  # Numba would compile a kernel anew for each plain int.
 """Pixels either side over which a drawing line and a turning mark are averaged, and compared."""
 
-kernel = njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+kernel = compiled(fastmath=True)
 
 
 @kernel

@@ -1,5 +1,6 @@
 """Reading and writing `.npz` files. Sizes are checked before anything is unpacked, and nothing is unpickled."""
 
+import io
 import math
 import zipfile
 from collections.abc import Mapping, Sequence
@@ -10,8 +11,11 @@ import numpy as np
 from numpy.lib import format as npy
 
 from appliance.errors import InputError
+from appliance.files import replacing
 
 MAX_BYTES = 2 << 30
+MAX_HEADER_BYTES = 1 << 16
+"""NumPy would unpack as long a header as the file claims, and only then refuse it."""
 
 
 def read_arrays(path: Path, names: Sequence[str], kind: str) -> dict[str, np.ndarray]:
@@ -29,7 +33,7 @@ def read_arrays(path: Path, names: Sequence[str], kind: str) -> dict[str, np.nda
             arrays = {}
             for name in names:
                 with archive.open(f"{name}.npy") as member:
-                    _check_header(member, f"{path}: '{name}'")
+                    _check_header(io.BytesIO(member.read(MAX_HEADER_BYTES)), f"{path}: '{name}'")
                     member.seek(0)
                     arrays[name] = npy.read_array(member, allow_pickle=False)
             return arrays
@@ -45,14 +49,10 @@ def read_arrays(path: Path, names: Sequence[str], kind: str) -> dict[str, np.nda
 
 def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
     """Write to exactly `path`. A file that was there stays whole until the new one is."""
-    partial = path.with_name(f"{path.name}.partial")
     try:
-        with partial.open("wb") as file:
+        with replacing(path) as file:
             np.savez(file, **arrays)
-        partial.replace(path)
     except OSError as error:
-        if partial.is_file():
-            partial.unlink()
         raise InputError(f"{path}: {error.strerror}. Check the folder, its permissions and the free space.") from None
 
 

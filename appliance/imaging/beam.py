@@ -8,7 +8,6 @@ from collections.abc import Callable
 from functools import cache
 
 import numpy as np
-import scipy.fft
 
 from appliance.imaging.formers import Former
 from appliance.imaging.sampling import Sampling
@@ -48,5 +47,5 @@ class NarrowFormer(WavenumberFormer):
     def _within_beam(self, echo: np.ndarray) -> bool:
         samples = self.aperture.samples(echo).view(np.complex64)
         lines = samples[:, :: max(1, samples.shape[1] // _SAMPLED)][self._probes].astype(np.complex128)
-        power = (np.abs(scipy.fft.fft(lines, axis=1)) ** 2).sum((0, 2))
-        return bool(power[np.abs(scipy.fft.fftfreq(len(power))) >= 0.4].mean() <= MOST_AT_EDGE * power.mean())
+        power = (np.abs(np.fft.fft(lines, axis=1)) ** 2).sum((0, 2))
+        return bool(power[np.abs(np.fft.fftfreq(len(power))) >= 0.4].mean() <= MOST_AT_EDGE * power.mean())

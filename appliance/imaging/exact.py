@@ -5,26 +5,27 @@ small tile of voxels that profile is a short polynomial, so the inner loop needs
 runs wholly in vector registers.
 
 - The tile and the degree are chosen for each job, so that no term errs by more than TOLERANCE at any frequency.
-  A coarse grid or a wide band gets smaller tiles and runs slower, never less accurately.
+  A coarse grid or a wide band gets smaller tiles and runs slower, never less accurately. Where tiles would leave most
+  of a vector empty, each voxel looks its own polynomial up.
 - Paths to a tile's centre are taken in float64. Only what varies within a tile is float32.
 - Lengths inside the kernels are in wavelengths of path at the middle of the band.
 """
 
 import itertools
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from appliance.errors import InputError
+from appliance.imaging import exact_kernels as kernels
+from appliance.imaging.exact_kernels import BATCH, TILE, VOXEL_TERMS
 from appliance.imaging.grid import Grid, distance_bounds
-from appliance.imaging.lanes import absolute, add_product, aligned, fill, kernel, load, peek, phasor, poke, sqrt, store
+from appliance.imaging.lanes import aligned
 from appliance.imaging.scan import Aperture
 from appliance.imaging.windows import Weights
-from appliance.imaging.workers import pieces, share
+from appliance.workers import pieces, share
 
-TILE = 64
-BATCH = 48
-"""Positions summed into a tile at once, so that their polynomials stay in the first-level cache."""
 TOLERANCE = 4e-3
 MAX_PHASE = 6.0
 """Radians of profile from a polynomial's middle to its end. More would cost float32 its accuracy."""
@@ -36,6 +37,18 @@ TABLE_FLOATS = 1 << 21
 MAX_BASIS_FLOATS = 1 << 27
 MAX_TERMS = 2e13
 """Voxels times positions: some hours on two cores."""
+TILE_COST, VOXEL_COST, FIT_COST = 12, 80, 3 / TILE
+"""Against one term of a tile's polynomial: the rest of that tile's work, a tile by voxel, and fitting that term at
+one node to one frequency."""
+
+
+class _Tiling(NamedTuple):
+    cost: float
+    radius: float
+    """The most by which a path differs from that at which its polynomial is looked up."""
+    shape: tuple[int, ...]
+    terms: int
+    by_voxel: bool
 
 
 class ExactFormer:
@@ -44,7 +57,7 @@ class ExactFormer:
 
     def __init__(self, aperture: Aperture, grid: Grid, weights: Weights, threads: int, reason: str) -> None:
         self.aperture, self.grid, self.threads, self.reason = aperture, grid, threads, reason
-        self.runs = pieces(aperture.shape[0], -(-aperture.shape[0] // 16))
+        self.runs = pieces(aperture.shape[0], -(-aperture.shape[0] // 64))
         tx, rx, wavelength = aperture.tx_m.reshape(-1, 3), aperture.rx_m.reshape(-1, 3), aperture.wavelength
         if len(tx) * math.prod(grid.shape) > MAX_TERMS:
             raise InputError(
@@ -56,23 +69,25 @@ class ExactFormer:
         beats = 2 * np.pi * (aperture.wavenumbers * wavelength / (2 * np.pi) - 1)
         steps = np.array([axis.step for axis in grid.axes])
         self._spacing = min(0.8 / max(np.abs(beats).max(), 1e-9), 256.0)
-        self._tile, radius, self._terms = _choose_tile(grid, 2 * steps / wavelength, np.abs(beats).max(), self._spacing)
+        near, far = np.add(distance_bounds(tx, grid.axes), distance_bounds(rx, grid.axes)) / wavelength
+        fits = (far.max() - near.min()) / self._spacing * len(beats)
+        tiling = _choose_tiling(grid, 2 * steps / wavelength, np.abs(beats).max(), self._spacing, fits)
+        _, radius, self._tile, self._terms, self._by_voxel = tiling
         self._radius, self._close = radius + self._spacing / 2, _closest_for_series(radius / self._legs)
 
         self._counts = tuple(-(-size // side) for size, side in zip(grid.shape, self._tile, strict=True))
         middle = (np.array(self._tile) - 1) / 2
         self._centres = np.ascontiguousarray((_indices(self._counts) * self._tile + middle) * steps * scale)
         offsets = np.resize((_indices(self._tile) - middle) * steps * scale, (TILE, 3))
-        self._offsets = aligned(4, TILE)
-        self._offsets[:3], self._offsets[3] = 2 * offsets.T, (offsets**2).sum(1)
+        self._offsets, self._factors = np.ascontiguousarray(offsets.T), aligned(4, TILE)
+        self._factors[:3], self._factors[3] = 2 * offsets.T, (offsets**2).sum(1)
         origin = np.array([axis.start for axis in grid.axes])
         self._antennas = np.ascontiguousarray(np.r_[(tx - origin).T, (rx - origin).T] * scale)
         self._weights = weights.positions.ravel().astype(np.float32)
 
         # The centre of a tile that overhangs the grid can lie outside it, by less than the tile's radius.
-        near, far = np.add(distance_bounds(tx, grid.axes), distance_bounds(rx, grid.axes)) / wavelength
         self._first = float(near.min()) - self._radius
-        nodes = int((far.max() + self._radius - self._first) / self._spacing) + 2
+        self._nodes = nodes = int((far.max() + self._radius - self._first) / self._spacing) + 2
         if 4 * nodes * self._terms * len(beats) > MAX_BASIS_FLOATS:
             raise InputError(
                 f"the grid spans {(far.max() - near.min()) * wavelength / 2:.0f} m of range, too much for this band. "
@@ -113,13 +128,20 @@ class ExactFormer:
 
     def _add(self, samples: np.ndarray, positions: slice, sums: np.ndarray, table: np.ndarray) -> None:
         samples, weights, antennas = samples[positions], self._weights[positions], self._antennas[:, positions].copy()
-        shape = self._first, self._spacing, self._radius, self._terms, self._legs, self._close
+        nodes = self._first, self._spacing
 
         def fit(some: slice) -> None:
-            _fit(samples[some], weights[some], self._basis, table[some])
+            kernels.fit(samples[some], weights[some], self._basis, table[some])
 
         def accumulate(some: slice) -> None:
-            _accumulate(table, antennas, self._centres[some], self._offsets, *shape, aligned(BATCH, TILE), sums[some])
+            given, out = (table, antennas, self._centres[some]), sums[some]
+            if self._by_voxel:
+                scratch = np.empty(TILE), aligned(4, TILE)
+                kernels.add_by_voxel(*given, self._offsets, *nodes, self._nodes, self._legs, *scratch, out)
+            else:
+                shape = self._radius, self._terms, self._legs, self._close
+                room = np.empty(BATCH), aligned(10, BATCH), aligned(BATCH, TILE)
+                kernels.add_by_tile(*given, self._factors, *nodes, *shape, *room, out)
 
         share(fit, pieces(len(samples), 256), self.threads)
         share(accumulate, pieces(len(sums), min(256, -(-len(sums) // (4 * self.threads)))), self.threads)
@@ -129,20 +151,20 @@ def _indices(shape: tuple[int, ...]) -> np.ndarray:
     return np.indices(shape).reshape(3, -1).T
 
 
-def _choose_tile(grid: Grid, steps: np.ndarray, beat: float, spacing: float) -> tuple[tuple[int, ...], float, int]:
-    """The cheapest tile, the most by which a path differs from its centre's, and the terms that this needs."""
+def _choose_tiling(grid: Grid, steps: np.ndarray, beat: float, spacing: float, fits: float) -> _Tiling:
+    """The cheapest. `fits` is the nodes times the frequencies."""
     options = []
     for tile in itertools.product((1, 2, 3, 4, 5, 6, 8, 12, 16, 32, 64), repeat=3):
         if math.prod(tile) > TILE:
             continue
+        count = math.prod(-(-size // side) for size, side in zip(grid.shape, tile, strict=True))
+        options.append(_Tiling(count * VOXEL_COST + FIT_COST * fits * VOXEL_TERMS, 0.0, tile, VOXEL_TERMS, True))
         radius = float(np.linalg.norm((np.array(tile) - 1) * steps / 2))
         phase = beat * (radius + spacing / 2)
         if phase <= MAX_PHASE and radius < MAX_RADIUS:
             terms = next(n for n in itertools.count(1) if 2 * (phase / 2) ** n / math.factorial(n) < TOLERANCE)
-            count = math.prod(-(-size // side) for size, side in zip(grid.shape, tile, strict=True))
-            options.append((count * (12 + terms), radius, tile, terms))
-    _, radius, tile, terms = min(options)
-    return tile, radius, terms
+            options.append(_Tiling(count * (TILE_COST + terms) + FIT_COST * fits * terms, radius, tile, terms, False))
+    return min(options)
 
 
 def _closest_for_series(radius: float) -> float:
@@ -164,85 +186,3 @@ def _basis(beats: np.ndarray, band: np.ndarray, paths: np.ndarray, radius: float
     basis = aligned(rows.shape[1] // TILE, len(rows), TILE)
     basis[:] = rows.reshape(len(rows), -1, TILE).swapaxes(0, 1)
     return basis
-
-
-@kernel
-def _fit(samples: np.ndarray, weights: np.ndarray, basis: np.ndarray, table: np.ndarray) -> None:
-    """`table = weights * samples @ basis`. BLAS would bring a thread pool of its own, which spins after each call."""
-    count = samples.shape[1]
-    for block in range(len(basis)):
-        for position in range(len(samples)):
-            even = odd = fill(0, TILE)
-            for i in range(0, count, 2):
-                at = (block * count + i) * TILE
-                even = even + load(basis, at, TILE) * peek(samples, position * count + i)
-                odd = odd + load(basis, at + TILE, TILE) * peek(samples, position * count + i + 1)
-            store(table, position * table.shape[1] + block * TILE, (even + odd) * peek(weights, position))
-
-
-@kernel
-def _accumulate(
-    table: np.ndarray,
-    antennas: np.ndarray,
-    centres: np.ndarray,
-    offsets: np.ndarray,
-    first: float,
-    spacing: float,
-    radius: float,
-    terms: int,
-    legs: int,
-    close: float,
-    paths: np.ndarray,
-    sums: np.ndarray,
-) -> None:
-    """Adds every position to `sums[tile, 2, TILE]`. `antennas` is [6, positions]: the transmitter, the receiver.
-
-    Three short loops over a batch, and not one long one, so that each keeps all it needs in registers.
-    """
-    positions, width, density, shrink = antennas.shape[1], table.shape[1], 1 / spacing, np.float32(1 / radius)
-    notes, centre_paths = np.empty(10 * BATCH, np.float32), np.empty(BATCH)
-    for low in range(0, positions, BATCH):
-        count = positions - low if positions - low < BATCH else BATCH
-        for tile in range(len(centres)):
-            x, y, z = peek(centres, 3 * tile), peek(centres, 3 * tile + 1), peek(centres, 3 * tile + 2)
-            for leg in range(legs):
-                at, row = 3 * leg * positions + low, 5 * leg * BATCH
-                for i in range(count):
-                    dx, dy = x - peek(antennas, at + i), y - peek(antennas, at + positions + i)
-                    dz = z - peek(antennas, at + 2 * positions + i)
-                    square = dx * dx + dy * dy + dz * dz + 1e-12
-                    length, inverse = math.sqrt(square), np.float32(1) / np.float32(square)
-                    poke(notes, row + i, np.float32(dx) * inverse)
-                    poke(notes, row + BATCH + i, np.float32(dy) * inverse)
-                    poke(notes, row + 2 * BATCH + i, np.float32(dz) * inverse)
-                    poke(notes, row + 3 * BATCH + i, inverse)
-                    poke(notes, row + 4 * BATCH + i, length)
-                    poke(centre_paths, i, length + (peek(centre_paths, i) if leg else -first))
-
-            # A voxel's leg is the centre's times sqrt(1 + more).
-            for i in range(count):
-                node = np.int64(peek(centre_paths, i) * density + 0.5)
-                path = fill(peek(centre_paths, i) - node * spacing, TILE)
-                poke(centre_paths, i, (low + i) * width + 2 * terms * node)
-                for leg in range(legs):
-                    at = 5 * leg * BATCH + i
-                    more = load(offsets, 3 * TILE, TILE) * peek(notes, at + 3 * BATCH)
-                    more = more + load(offsets, 0, TILE) * peek(notes, at)
-                    more = more + load(offsets, TILE, TILE) * peek(notes, at + BATCH)
-                    more = more + load(offsets, 2 * TILE, TILE) * peek(notes, at + 2 * BATCH)
-                    if peek(notes, at + 4 * BATCH) > close:
-                        gain = (((more * (7 / 256) - 5 / 128) * more + 1 / 16) * more - 1 / 8) * more + 1 / 2
-                    else:
-                        gain = 1 / (sqrt(absolute(more + 1)) + 1)
-                    path = path + more * peek(notes, at + 4 * BATCH) * gain
-                store(paths, i * TILE, path)
-
-            total = load(sums, 2 * tile * TILE, TILE), load(sums, (2 * tile + 1) * TILE, TILE)
-            for i in range(count):
-                at, part = np.int64(peek(centre_paths, i)), load(paths, i * TILE, TILE) * shrink
-                re, im = fill(peek(table, at), TILE), fill(peek(table, at + 1), TILE)
-                for term in range(1, terms):
-                    re, im = re * part + peek(table, at + 2 * term), im * part + peek(table, at + 2 * term + 1)
-                total = add_product(total, (re, im), phasor(load(paths, i * TILE, TILE)))
-            store(sums, 2 * tile * TILE, total[0])
-            store(sums, (2 * tile + 1) * TILE, total[1])

@@ -58,7 +58,7 @@ def plan(
     if beam_deg is not None and not 0 < beam_deg <= 90:
         raise InputError(f"a beam of {beam_deg} degrees is impossible. Give its half-angle, above 0 and up to 90.")
     weights, reason = weigh(aperture, window), "it was asked for"
-    # Numba and SciPy take a second to import, which code that only reads scans should not pay.
+    # Numba takes half a second to import, which code that only reads scans should not pay.
     from appliance.imaging.beam import NarrowFormer
     from appliance.imaging.exact import ExactFormer
     from appliance.imaging.gantry import cut_gantry

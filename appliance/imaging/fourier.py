@@ -4,16 +4,25 @@ SciPy's FFT runs four columns at a time on any CPU, and was a fifth of a flat pa
 algorithm, with each butterfly taken as a small plain sum, so one loop serves every radix.
 """
 
+import itertools
+import math
+
 import numpy as np
 
-from appliance.imaging.lanes import aligned, fill, kernel, load, peek, store, times_i
+from appliance.imaging.lanes import ROOMY, aligned, fill, kernel, load, peek, store, times_i
 
-SPAN = 64
+SPAN = 64 if ROOMY else 32
 RADICES = (4, 2, 3, 5, 7, 11)
+_EVERY_SIZE_DIVIDES = math.prod(RADICES) ** 32
+
+
+def fast_size(least: int) -> int:
+    """The first size from `least` on that is a product of RADICES. SciPy has this, but takes 0.4 s to import."""
+    return next(size for size in itertools.count(least) if _EVERY_SIZE_DIVIDES % size == 0)
 
 
 class Fourier:
-    """Unscaled, with `exp(sign * 2j*pi*k*n/size)`. `size` must be one that `scipy.fft.next_fast_len` gives."""
+    """Unscaled, with `exp(sign * 2j*pi*k*n/size)`. `size` must be one that `fast_size` gives."""
 
     def __init__(self, size: int, sign: int) -> None:
         self._size, radices = size, []

@@ -14,12 +14,15 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import config, njit, types
+from numba import config, types
 from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
+from appliance.compiled import compiled
+
+kernel = compiled(fastmath={"contract"}, _nrt=False)
+"""Such a kernel cannot allocate. With no references to count, it compiles sooner."""
 ROOMY = "+avx512f" in (get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES)
 """Whether the registers hold 512 floats, and not 128. Numba's cache is keyed by the same features."""
 _FLOAT, _INT = ir.FloatType(), ir.IntType(32)
@@ -152,6 +155,17 @@ def times_i(_: Any, vector: Any) -> Any:
         return builder.fmul(swapped, swapped.type([-1.0, 1.0] * (vector.width // 2)), flags=["contract"])
 
     return vector(vector), emit
+
+
+@intrinsic
+def parts(_: Any, vector: Any) -> Any:
+    """A vector of real and imaginary parts in turn, as a pair (real, imaginary)."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        halves = [_shuffle(builder, values[0], list(range(part, vector.width, 2))) for part in (0, 1)]
+        return context.make_tuple(builder, signature.return_type, halves)
+
+    return types.UniTuple(Lanes(vector.width // 2), 2)(vector), emit
 
 
 def _unary(name: str) -> Any:

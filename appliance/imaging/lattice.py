@@ -8,7 +8,8 @@ to modes, and modes to the grid's x axis.
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.fft
+
+from appliance.imaging.fourier import fast_size
 
 TAPS = 5
 OVERSAMPLING = 1.25
@@ -28,10 +29,10 @@ class Lattice:
 def fit_lattice(x: np.ndarray, period: float, modes: np.ndarray) -> Lattice:
     """For sums with `exp(2j*pi*modes*x/period)`, or its conjugate. An even lattice is found only if it holds x = 0."""
     highest = int(np.abs(modes).max())
-    fine = scipy.fft.next_fast_len(int(2 * OVERSAMPLING * (highest + 1)) + TAPS)
+    fine = fast_size(int(2 * OVERSAMPLING * (highest + 1)) + TAPS)
     steps = np.diff(np.unique(x))
     size = round(period / max(np.median(steps), period / (4 * fine))) if len(steps) else 1
-    if 1 <= size <= 2 * fine and size == scipy.fft.next_fast_len(size):
+    if 1 <= size <= 2 * fine and size == fast_size(size):
         cells = np.rint(x * size / period)
         if np.abs(x / period - cells / size).max() * 2 * np.pi * highest < 0.02:
             return Lattice(

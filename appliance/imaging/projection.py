@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from appliance.imaging.grid import Grid
-from appliance.imaging.workers import pieces
+from appliance.workers import pieces
 
 
 def project(volume: np.ndarray) -> np.ndarray:

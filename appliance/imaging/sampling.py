@@ -10,8 +10,8 @@
 import math
 
 import numpy as np
-import scipy.fft
 
+from appliance.imaging.fourier import fast_size
 from appliance.imaging.grid import Grid, distance_bounds
 from appliance.imaging.sweep import Sweep, UnfitError
 from appliance.imaging.wavenumber_kernels import HALF, PAIR, RANGES, WIDTH
@@ -71,7 +71,7 @@ class Sampling:
             raise UnfitError("the grid lies outside the antennas' beam")
         unit = np.ptp(sweep.stations) / (len(sweep.stations) - 1) if sweep.even else abs(grid.x.step) or sweep.pitch
         needed = max(_span(sweep.stations[self.used], sweep, grid), self.support) + self.support
-        self.period = needed if needed > 1e5 * unit else unit * scipy.fft.next_fast_len(math.ceil(needed / unit))
+        self.period = needed if needed > 1e5 * unit else unit * fast_size(math.ceil(needed / unit))
 
         side = min(self.reach, self.tangent * nearest) + self.roll
         self.sine = side / math.hypot(side, nearest)

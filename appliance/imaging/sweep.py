@@ -89,21 +89,21 @@ def _normal(centred: np.ndarray) -> np.ndarray:
 
 def find_sweep(aperture: Aperture) -> Sweep:
     """Raises UnfitError if the aperture is no sweep."""
-    antennas = np.concatenate([aperture.tx_m, aperture.rx_m], axis=2).reshape(-1, 6)
+    antennas = np.concatenate([aperture.tx_m.reshape(-1, 3).T, aperture.rx_m.reshape(-1, 3).T])
     least = np.inf
     for order, lines_are_rows in _arrangements(aperture):
         if order.shape[1] < MIN_STATIONS:
             continue
-        placed = antennas[order]
-        stations = (placed[..., 0] + placed[..., 3]).mean(0) / 2
+        placed = antennas.take(order, axis=1)
+        stations = (placed[0] + placed[3]).mean(0) / 2
         if np.ptp(stations) < aperture.wavelength / 2:
             continue
-        placed[..., ::3] -= stations[:, None]
-        lines = placed.mean(1)
-        stray = np.abs(placed - lines[:, None]).max()
+        placed[::3] -= stations
+        lines = placed.mean(2)
+        stray = np.maximum(placed.max(2) - lines, lines - placed.min(2)).max()
         if stray <= TOLERANCE * aperture.wavelength:
             order = np.ascontiguousarray(order)
-            return Sweep(order, stations, lines[:, :3], lines[:, 3:], lines_are_rows, aperture.wavelength)
+            return Sweep(order, stations, lines[:3].T, lines[3:].T, lines_are_rows, aperture.wavelength)
         least = min(least, stray)
     if least == np.inf:
         raise UnfitError(f"neither rows nor channels take {MIN_STATIONS} steps along x")

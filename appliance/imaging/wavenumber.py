@@ -16,10 +16,9 @@ import math
 import threading
 
 import numpy as np
-import scipy.fft
 
 from appliance.imaging import wavenumber_kernels as kernels
-from appliance.imaging.fourier import Fourier
+from appliance.imaging.fourier import Fourier, fast_size
 from appliance.imaging.grid import Grid
 from appliance.imaging.lanes import aligned
 from appliance.imaging.lattice import fit_lattice
@@ -28,10 +27,10 @@ from appliance.imaging.scan import Aperture
 from appliance.imaging.sweep import Sweep
 from appliance.imaging.wavenumber_kernels import HALF, LINES, PAIR, RANGES, WIDTH
 from appliance.imaging.windows import Weights
-from appliance.imaging.workers import pieces, share
+from appliance.workers import pieces, share
 
-PIXELS = 64
-"""Pixels transformed back at once."""
+COLUMNS = 64
+"""Transformed at once."""
 
 
 class WavenumberFormer:
@@ -87,7 +86,7 @@ class WavenumberFormer:
     def finish(self, sums: np.ndarray) -> np.ndarray:
         volume = np.zeros(self.grid.shape, np.complex64)
         columns = volume.view(np.float32).reshape(len(volume), -1)
-        share(lambda part: self._restore(sums, columns, part), pieces(len(self._slots), 6 * PIXELS), self.threads)
+        share(lambda part: self._restore(sums, columns, part), pieces(len(self._slots), 6 * COLUMNS), self.threads)
         return volume
 
     def _warm(self) -> None:
@@ -135,9 +134,9 @@ class WavenumberFormer:
     def _restore(self, sums: np.ndarray, columns: np.ndarray, part: slice) -> None:
         lattice = self._out
         cells, weights = self._sampling.modes % lattice.size, lattice.weights.astype(np.float32)
-        blocks = self._inverse.blocks(PIXELS)
-        for first in range(part.start, part.stop, PIXELS):
-            slots = self._slots[first : min(first + PIXELS, part.stop)]
+        blocks = self._inverse.blocks(COLUMNS)
+        for first in range(part.start, part.stop, COLUMNS):
+            slots = self._slots[first : min(first + COLUMNS, part.stop)]
             blocks[0].fill(0)
             kernels.unpack(sums, cells, slots, blocks[0])
             kernels.mix(
@@ -147,29 +146,31 @@ class WavenumberFormer:
 
 def _filters(sampling: Sampling, band: np.ndarray, edge: float, threads: int) -> np.ndarray:
     """[blocks, ranges, F, WIDTH]: the Fourier series of the kernel along x, without each block's carrier."""
-    count, wavenumbers = sampling.blocks * HALF, 2 * sampling.wavenumbers[:, None]
+    count, wavenumbers = sampling.blocks * HALF, 2 * sampling.wavenumbers
     highest = (wavenumbers.max() * sampling.sine + sampling.blur) * sampling.period / (2 * np.pi)
-    half = scipy.fft.next_fast_len(max(count, math.ceil((count + highest) / 2) + 1), real=True)
-    offsets = np.arange(half + 1) * sampling.period / (2 * half)
-    offsets = offsets[offsets < sampling.support]
-    filters = aligned(sampling.blocks, sampling.ranges, len(band), WIDTH)
+    size = 2 * fast_size(max(count, math.ceil((count + highest) / 2) + 1))
+    offsets = np.arange(size // 2 + 1) * sampling.period / size
+    offsets = offsets[offsets < sampling.support, None]
+    filters, fourier = aligned(sampling.blocks, sampling.ranges, len(band), WIDTH), Fourier(size, -1)
 
-    def transform(index: int) -> None:
-        distance = sampling.first + index * sampling.step
+    def transform(some: slice) -> None:
+        distance = sampling.first + np.arange(some.start, some.stop) * sampling.step
         slant = np.hypot(distance, offsets)
-        over = np.clip((offsets - min(sampling.reach, sampling.tangent * distance)) / sampling.roll, 0, 1)
+        over = np.clip((offsets - np.minimum(sampling.reach, sampling.tangent * distance)) / sampling.roll, 0, 1)
         taper = np.cos(np.pi / 2 * over) ** 2 * np.maximum(1 - (edge * offsets / slant) ** 2, 0) ** 2
-        phase = (wavenumbers * (slant - distance)).astype(np.float32)
-        parts = scipy.fft.dct(np.stack([np.cos(phase), np.sin(phase)]) * taper.astype(np.float32), 1, half + 1)
-        series = (parts[0, :, :count] + 1j * parts[1, :, :count]).reshape(len(band), -1, HALF)
-        turn = band[:, None] * np.exp(1j * (wavenumbers - sampling.carriers) * distance) / (2 * half)
-        series *= turn.astype(np.complex64)[..., None]
-        filters[:, index, :, :HALF], filters[:, index, :, HALF:] = (
-            series.real.swapaxes(0, 1),
-            series.imag.swapaxes(0, 1),
-        )
+        phase = np.float32(slant - distance)[..., None] * np.float32(wavenumbers)
+        blocks, columns = fourier.blocks(phase[0].size), 2 * phase[0].size
+        for part, wave in enumerate((np.cos, np.sin)):
+            blocks[0, : len(phase), part:columns:2] = (wave(phase) * np.float32(taper)[..., None]).reshape(
+                len(phase), -1
+            )
+        blocks[0, : -len(phase) : -1] = blocks[0, 1 : len(phase)]  # The kernel is even.
+        series = fourier(blocks)[:count, :columns].view(np.complex64).reshape(-1, HALF, *phase.shape[1:])
+        turn = band * np.exp(1j * (wavenumbers - sampling.carriers[:, None, None]) * distance[:, None]) / size
+        series = np.moveaxis(series * turn.astype(np.complex64)[:, None], 1, -1)
+        filters[:, some, :, :HALF], filters[:, some, :, HALF:] = series.real, series.imag
 
-    share(transform, range(sampling.ranges), threads)
+    share(transform, pieces(sampling.ranges, -(-COLUMNS // len(band))), threads)
     for block in filters:  # Linear interpolation loses a twelfth of the second difference on average. Put it back.
         block[1:-1] -= np.diff(block, 2, axis=0) / 12
     return filters

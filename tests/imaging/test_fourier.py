@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
+import scipy.fft
 
-from appliance.imaging.fourier import Fourier
+from appliance.imaging.fourier import Fourier, fast_size
 
 
 @pytest.mark.parametrize("size", [1, 2, 64, 2 * 3 * 5 * 7 * 11, 648])
@@ -14,3 +15,8 @@ def test_agrees_with_numpy(size, columns):
         blocks[0, :, : 2 * columns] = values
         result = fourier(blocks).view(np.complex64)[:, :columns]
         assert np.abs(result - truth(values.view(complex), axis=0)).max() < 1e-5 * size**0.5
+
+
+def test_fast_sizes_are_scipys():
+    sizes = [*range(1, 700), 99_991, 1 << 20]
+    assert list(map(fast_size, sizes)) == list(map(scipy.fft.next_fast_len, sizes))

@@ -10,8 +10,9 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 from numba.np.unsafe.ndarray import to_fixed_tuple
+
+from appliance.compiled import compiled
 
 F = np.float32
 Real = Any
@@ -54,10 +55,10 @@ class View(NamedTuple):
     background: Real
 
 
-kernel = njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
-row_pass = njit(cache=True, fastmath=True, error_model="numpy", _nrt=False)
+kernel = compiled(fastmath=True)
+row_pass = compiled(fastmath=True, _nrt=False)
 """For code that allocates nothing: counting references to slices would cost a fifth of a frame's time."""
-inline = njit(cache=True, fastmath=True, error_model="numpy", inline="always")
+inline = compiled(fastmath=True, inline="always")
 
 
 @inline

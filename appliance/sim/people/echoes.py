@@ -11,10 +11,10 @@ from the line. So, for each line:
 3. The waves are summed at the scanner's heights: by FFT where these lie on the lattice, by a matrix elsewhere.
 """
 
-import numba
 import numpy as np
 import scipy.fft
 
+from appliance.compiled import compiled
 from appliance.errors import InputError
 from appliance.sim.people.surface import PITCH_M, SHAPE, Scatterers
 
@@ -125,7 +125,7 @@ def _window_gain(radians_a_bin: np.ndarray) -> np.ndarray:
     return np.interp(np.abs(radians_a_bin), known, gains)
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+@compiled(fastmath=True)
 def _spread(
     lines: np.ndarray,
     row: np.ndarray,

@@ -18,11 +18,11 @@ from appliance.detect.detector import Detector
 from appliance.imaging import Stream
 from appliance.imaging.body import SENSOR, SUBJECT, BodyPicture, body_picture
 from appliance.imaging.steadiness import Steadiness, lurch
-from appliance.imaging.workers import share
 from appliance.records import Detection, Finding, Judgement, Verdict
 from appliance.sources.array import ScanError
 from appliance.station.crew import NO_BUNDLE
 from appliance.station.kiosk.channels import Channels
+from appliance.workers import share
 from firmware_io.array_protocol import Row
 
 log = logging.getLogger(__name__)
