@@ -1,6 +1,7 @@
 """Image files in and out. In memory a picture is uint8, [h, w] if grey and [h, w, 3] in BGR order if not."""
 
 import os
+import struct
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -8,48 +9,70 @@ import cv2
 import numpy as np
 
 from appliance.errors import InputError
+from appliance.files import replacing
 from appliance.records import Detection
+from appliance.simulated_mark import marked
 
 SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"})
 MAX_BYTES = 1 << 30
+_EXTRA_SAMPLES = {b"II*\0": "<HHIH", b"MM\0*": ">HHIH", b"II+\0": "<HHQH", b"MM\0+": ">HHQH"}
+"""A tag's number, type, count and value, in each kind of TIFF."""
 _COLOURS = ((60, 60, 255), (0, 200, 255), (255, 160, 0), (80, 220, 80), (255, 80, 220), (230, 230, 0))
 
 
 def read_image(path: Path) -> np.ndarray:
-    """The picture as a viewer shows it: turned as its EXIF tag says, without alpha, 16 bits scaled to 8."""
+    """The picture as a viewer shows it: turned as its EXIF tag says, without alpha, and the upper 8 of 16 bits."""
     try:
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"{path}: over {MAX_BYTES >> 30} GiB. Save a smaller image.")
-        data = np.fromfile(path, np.uint8)
+        if not path.is_file():
+            raise InputError(f"{path}: is a folder, a pipe or a device. Name an image file.")
+        data = np.frombuffer(_opaque(path.read_bytes()), np.uint8)
         pixels = cv2.imdecode(data, cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH) if data.size else None
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}. Check the path.") from None
-    except cv2.error:
+    except cv2.error as error:
+        if error.code == cv2.Error.StsNoMem:
+            raise InputError(f"{path}: is too large for the memory that is left. Save it smaller.") from None
         limit = int(os.environ["OPENCV_IO_MAX_IMAGE_PIXELS"]) // 10**6
         raise InputError(f"{path}: is damaged, or has over {limit} megapixels. Save it again, smaller.") from None
     if pixels is None:
         raise InputError(f"{path}: is empty, cut short or not an image. Save it as PNG, JPEG, BMP or TIFF.")
     if pixels.dtype == np.uint16:
-        if 0 < pixels.max() < 1 << 12:
-            raise InputError(f"{path}: uses at most 12 of its 16 bits, and would read as black. Stretch it to 16.")
-        return cv2.convertScaleAbs(pixels, alpha=1 / 257)
+        # A sensor's 10, 12 or 14 bits cannot be told from a dark picture, unless it was plainly stretched from 8.
+        if (bits := int(pixels.max()).bit_length()) <= 14 and (pixels % 257).any():
+            raise InputError(f"{path}: uses only {bits} of its 16 bits, and would read too dark. Stretch it to 16.")
+        return (pixels >> 8).astype(np.uint8)
     if pixels.dtype != np.uint8:
         raise InputError(f"{path}: has {pixels.dtype} pixels, whose range is unknown. Save it with 8 or 16 bits.")
     return pixels
 
 
-def write_image(path: Path, pixels: np.ndarray) -> None:
+def _opaque(data: bytes) -> bytes:
+    """libtiff darkens colours by their alpha, unless the ExtraSamples tag says that this was done. So it is made to."""
+    if layout := _EXTRA_SAMPLES.get(data[:4]):
+        return data.replace(struct.pack(layout, 338, 3, 1, 2), struct.pack(layout, 338, 3, 1, 1))
+    return data
+
+
+def write_image(path: Path, pixels: np.ndarray, simulated: bool = False) -> None:
     if path.suffix.lower() not in SUFFIXES:
         raise InputError(f"{path}: '{path.suffix}' is no image format. End the name in .png or .jpg.")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(cv2.imencode(path.suffix.lower(), pixels)[1])
+    done, encoded = cv2.imencode(path.suffix.lower(), pixels)
+    if not done:
+        raise InputError(f"{path}: '{path.suffix}' cannot hold this picture. End the name in .png.")
+    with replacing(path) as file:
+        file.write(marked(encoded.tobytes()) if simulated else encoded)
 
 
 def files_under(folder: Path) -> list[Path]:
     """Every file below `folder` in a stable order, less hidden ones such as the `._` twins that macOS leaves."""
-    found = []
+    found, above = [], {str(folder): {os.path.realpath(folder)}}
     for parent, folders, names in os.walk(folder, followlinks=True):
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        walked = above.pop(parent)  # A link back to one of these would go round for ever.
+        real = {name: os.path.realpath(os.path.join(parent, name)) for name in folders if not name.startswith(".")}
+        folders[:] = sorted(name for name in real if real[name] not in walked)
+        above |= {os.path.join(parent, name): walked | {real[name]} for name in folders}
         found += [Path(parent, name) for name in sorted(names) if not name.startswith(".")]
     return found
 
