@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from appliance.errors import InputError
+from appliance.cli.endings import exit_statuses, own_process
 
 COMMANDS = {
     "demo": "Run the stations against the simulator and print a scorecard.",
@@ -31,6 +31,7 @@ COMMANDS = {
     "channels": "Calibrate a mmWave array, and check it for drift.",
     "detect": "Run a bundle on images.",
     "train": "Train a detector and export it as an INT8 bundle.",
+    "refine": "Give a cage bundle a close look at the camera's full resolution.",
     "teach": "Learn what good looks like from good parts alone.",
     "wrap": "Make a bundle of a detector that Ultralytics exported.",
     "eval": "Score a bundle on a labelled folder.",
@@ -55,16 +56,12 @@ class _Commands(click.Group):
             formatter.write_dl(list(COMMANDS.items()))
 
     def invoke(self, ctx: click.Context) -> Any:
-        try:
+        with exit_statuses():
             return super().invoke(ctx)
-        except InputError as error:
-            message = str(error)
-        except OSError as error:
-            if error.filename is None:
-                raise
-            message = f"{error.filename}: {error.strerror}. Check the path, its permissions and the free space."
-        click.echo(f"linesift: {message}", err=True)
-        raise click.exceptions.Exit(2)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        with own_process():
+            return super().__call__(*args, **kwargs)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})

@@ -13,18 +13,19 @@ from appliance.errors import InputError
 if TYPE_CHECKING:
     import numpy as np
 
-    from appliance.imaging import Grid
+    from appliance.imaging import Former, Grid
+    from appliance.imaging.grid import Span
 
-Span = tuple[float, float, int]
 _FILE = click.Path(dir_okay=False, path_type=Path)
-_SLOW_TERMS = 2e10
+_SLOW_TERMS = 5e9
+"""Positions times voxels: some seconds of the exact sum."""
 _WINDOWS = ("none", "even", "beam", "hamming", "hann")
 
 
 class _Axis(click.ParamType):
     name = "A:B:N"
 
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Span:
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> "Span":
         try:
             start, stop, size = value.split(":")
             return float(start), float(stop), int(size)
@@ -51,9 +52,9 @@ class _Axis(click.ParamType):
 @json_option
 def command(
     path: Path,
-    x: Span | None,
-    y: Span | None,
-    z: Span | None,
+    x: "Span | None",
+    y: "Span | None",
+    z: "Span | None",
     method: str,
     window: str,
     beam: float | None,
@@ -70,51 +71,64 @@ def command(
     """Form an image from a mmWave scan."""
     import numpy as np
 
+    from appliance.compiled import timed
+    from appliance.files import replacing
     from appliance.imaging import Scan, choose_grid, load_scan, plan, project
     from appliance.imaging.calibration import load_calibration
+    from appliance.pictures import SUFFIXES
 
     scan = load_scan(path)
     if not scan.echo.any():
         raise InputError(f"{path}: 'echo' is all zeros. Record the scan again.")
     if calibration:
         scan = Scan(load_calibration(calibration, scan.aperture).apply(scan.echo), scan.aperture)
-    started = time.perf_counter()
+    if out and out.suffix.lower() not in SUFFIXES:
+        raise InputError(f"{out}: '{out.suffix}' is no image format. End the name in .png or .jpg.")
     try:
-        grid = choose_grid(scan, x, y, z, threads)
-        searched = time.perf_counter()
+        searches = [timed(lambda: choose_grid(scan, x, y, z, threads)) for _ in range(1 if z else repeat)]
+        grid, started = searches[0][0], time.perf_counter()
         former = plan(scan.aperture, grid, method, window, threads, beam)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    if former.method == "exact" and (terms := scan.echo[..., 0].size * int(np.prod(grid.shape))) > _SLOW_TERMS:
-        click.echo(f"this may take {terms / 1e9:.0f} s: it is the exact sum, because {former.reason}", err=True)
-    planned, times = time.perf_counter(), []
+    plan_seconds, times = time.perf_counter() - started, []
+    slow = former.method == "exact" and scan.echo[..., 0].size * int(np.prod(grid.shape)) > _SLOW_TERMS
+    if slow:
+        click.echo(f"this is the exact sum, which is slow, because {former.reason}", err=True)
     for _ in range(repeat):
         start = time.perf_counter()
-        volume = former.form(scan.echo)
+        volume = _form_with_progress(former, scan.echo) if slow else former.form(scan.echo)
         projection = project(volume)
         times.append(time.perf_counter() - start)
     if not np.isfinite(projection).all():
         raise InputError(f"{path}: 'echo' is so large that its sum overflows. Scale it down.")
     # Finding the object depends on the echo, so it counts as forming and not as planning.
-    seconds = min(times) + (0 if z else searched - started)
+    seconds = min(times) + (0 if z else min(took for _, took in searches))
 
     if volume_path:
-        volume_path.parent.mkdir(parents=True, exist_ok=True)
-        with volume_path.open("wb") as file:
+        with replacing(volume_path) as file:
             np.save(file, volume)
     if out or not (volume_path or as_json):
         out = out or Path(f"{path.stem}.png")
         _draw(out, volume, projection, grid, angles, range_db, raw)
     axes = dict(zip("xyz", grid.axes, strict=True))
     if as_json:
-        line = {"method": former.method, "seconds": seconds, "plan_seconds": planned - searched}
+        line = {"method": former.method, "seconds": seconds, "plan_seconds": plan_seconds}
         click.echo(json.dumps(line | {"geometry": former.geometry, "reason": former.reason, "grid": axes}))
         return
     click.echo(f"method   {former.method} ({former.reason})")
     click.echo("grid     " + " ".join(f"--{name}={a:.5g}:{b:.5g}:{n}" for name, (a, b, n) in axes.items()))
-    click.echo(f"time     {seconds:.3f} s, and {planned - searched:.3f} s to plan")
+    click.echo(f"time     {seconds:.3f} s, and {plan_seconds:.3f} s to plan")
     for written in filter(None, (volume_path, out)):
         click.echo(f"wrote    {click.format_filename(written)}")
+
+
+def _form_with_progress(former: "Former", echo: "np.ndarray") -> "np.ndarray":
+    from appliance.progress import progress
+
+    sums = former.start()
+    for rows in progress(former.runs, "summing", "part"):
+        former.add(sums, echo, rows)
+    return former.finish(sums)
 
 
 def _draw(

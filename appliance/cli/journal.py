@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Iterable
 from datetime import datetime
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from appliance.journal.reader import Reader, Search
 
 SHOWN = 50
+_AT_ONCE = 1000
 _FOLDER = click.Path(file_okay=False, path_type=Path)
 _NUMBER = r"\s*(-?\d{1,9}(?:\.\d+)?)\s*"
 
@@ -76,12 +78,11 @@ def command(file: Path, last: int | None, as_json: bool, as_csv: bool, **given: 
     """Show what a station recorded, oldest first. It may be running."""
     from dataclasses import fields
 
-    from appliance.config.station import journal_of
     from appliance.journal.reader import Reader, Search
 
     search = Search(**{field.name: given.pop(field.name) for field in fields(Search)})
     task = _task(given, as_json, as_csv, search)
-    path = journal_of(file) if file.suffix.lower() in (".yaml", ".yml") else file
+    path = _journal(file)
     with Reader(path) as reader:
         if task in ("images", "review", "export", "export_frames") and reader.kind() == "kiosk":
             raise InputError(f"{file}: is a kiosk's, which keeps no image. Train it on scans of a phantom.")
@@ -100,6 +101,14 @@ def command(file: Path, last: int | None, as_json: bool, as_csv: bool, **given: 
             _show_csv(_rows(reader, task, search, None, last), task == "events", search, given["semicolons"])
         else:
             _show(_rows(reader, task, search, given["job"], last or (None if as_json else SHOWN)), as_json)
+
+
+def _journal(file: Path) -> Path:
+    if file.suffix.lower() not in (".yaml", ".yml"):
+        return file
+    from appliance.config.station import journal_of
+
+    return journal_of(file)
 
 
 def _task(given: dict[str, Any], as_json: bool, as_csv: bool, search: "Search") -> str:
@@ -142,6 +151,7 @@ def _review(path: Path, which: tuple[int, int], truth: str, boxes: Any) -> "list
 def _export(
     path: Path, search: "Search", job: int | None, last: int | None, out: Path, labelled: bool
 ) -> dict[str, int]:
+    from appliance.files import new_folder
     from appliance.journal.album import Album
     from appliance.station.exports import write_frames, write_labelled
 
@@ -152,7 +162,8 @@ def _export(
     if not images:
         cure = "Review some on the status page or with --review" if labelled else "Check journal.images"
         raise InputError(f"{path}: has no such {'reviewed' if labelled else 'kept'} image. {cure}, or search wider.")
-    return (write_labelled if labelled else write_frames)(images, out)
+    with new_folder(out):
+        return (write_labelled if labelled else write_frames)(images, out)
 
 
 def _say(counts: dict[str, int], as_json: bool) -> None:
@@ -163,12 +174,21 @@ def _say(counts: dict[str, int], as_json: bool) -> None:
 def _show(rows: "Iterable[Row]", as_json: bool) -> None:
     from appliance.journal.formats import plain, text_line
 
-    for row in rows:
-        print(json.dumps(plain(row)) if as_json else text_line(row))
+    _write(f"{json.dumps(plain(row)) if as_json else text_line(row)}\n" for row in rows)
 
 
 def _show_csv(rows: "Iterable[Row]", events: bool, search: "Search", semicolons: bool) -> None:
     from appliance.journal.formats import csv_lines
 
-    lines = csv_lines(rows, events, semicolons, search.samples)
-    sys.stdout.buffer.writelines(line.encode(errors="backslashreplace") for line in lines)
+    _write(csv_lines(rows, events, semicolons, search.samples))
+
+
+def _write(lines: Iterable[str]) -> None:
+    """As UTF-8. On a terminal the lines are the progress."""
+    from appliance.progress import progress
+
+    lines = iter(lines)
+    with progress(None, "writing", "row", disable=sys.stdout.isatty()) as bar:
+        while some := list(islice(lines, _AT_ONCE)):
+            sys.stdout.buffer.write("".join(some).encode(errors="backslashreplace"))
+            bar.update(len(some))

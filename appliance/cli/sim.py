@@ -28,18 +28,19 @@ def dataset(
     kind: str, items: int, seed: int, out: Path, defect_share: float | None, whole_frames: bool, **product: str | None
 ) -> None:
     """Write a labelled VOC folder, split by item into train and val. The options from --shape on are a line's."""
-    if out.exists() and any(out.iterdir()):
-        raise InputError(f"{out}: is not empty, and two data sets must not mix. Give a new folder.")
+    from appliance.files import new_folder
+
     chosen = {key: value for key, value in product.items() if value is not None}
-    if kind == "line":
-        from appliance.sim.cartridges.catalogue import Product
-        from appliance.sim.cartridges.dataset import write_dataset
-
-        write_dataset(out, items, seed, Product.named(chosen), defect_share, whole_frames)
-    elif chosen or whole_frames or defect_share is not None:
+    if kind == "kiosk" and (chosen or whole_frames or defect_share is not None):
         raise InputError("a kiosk's data set takes only --items, --seed and --out. Leave out the other options.")
-    else:
-        from appliance.sim.people import dataset as people
+    with new_folder(out):
+        if kind == "line":
+            from appliance.sim.cartridges.catalogue import Product
+            from appliance.sim.cartridges.dataset import write_dataset
 
-        people.write_dataset(out, items, seed)
+            write_dataset(out, items, seed, Product.named(chosen), defect_share, whole_frames)
+        else:
+            from appliance.sim.people import dataset as people
+
+            people.write_dataset(out, items, seed)
     click.echo(f"The data set is in {out}")

@@ -8,7 +8,6 @@
 
 import logging
 import math
-import shutil
 import zlib
 from collections import Counter
 from collections.abc import Sequence
@@ -30,6 +29,7 @@ from appliance.journal.reviews import Boxes
 from appliance.pictures import read_image
 from appliance.progress import progress
 from appliance.records import Box, Verdict
+from appliance.simulated_mark import marked
 from appliance.sources.recording import FRAMES, Take, write_index
 
 log = logging.getLogger(__name__)
@@ -41,10 +41,9 @@ Labelled = list[tuple[str, Box]]
 
 
 def write_labelled(reviewed: Sequence[Kept], out: Path) -> dict[str, int]:
-    """A Pascal VOC folder. Counts the items in each split, and those left out."""
+    """Makes the empty folder `out` a Pascal VOC one. Counts the items in each split, and those left out."""
     if len(origins := {_origin(kept) for kept in reviewed}) > 1:
         raise InputError(f"{out}: the reviews differ in subject, scale or sensor. Narrow them with --job or --since.")
-    _start(out)
     write_origin(out, origins.pop())
     counts, classes = Counter({"train": 0, "val": 0, "left_out": 0}), set()
     names: dict[str, list[str]] = {"train": [], "val": []}
@@ -58,7 +57,7 @@ def write_labelled(reviewed: Sequence[Kept], out: Path) -> dict[str, int]:
         counts[split] += 1
         for view, (pixels, labels) in enumerate(pictures):
             names[split].append(f"{kept.at:%Y%m%d-%H%M%S}-{kept.epoch}-{kept.item}-{view}")
-            write_voc(out / split, names[split][-1], pixels, labels)
+            write_voc(out / split, names[split][-1], pixels, labels, kept.optics["simulated"])
             classes |= {label for label, _ in labels}
     _write_lines(out / "classes.txt", sorted(classes))
     for split in (split for split in names if names[split]):
@@ -67,16 +66,16 @@ def write_labelled(reviewed: Sequence[Kept], out: Path) -> dict[str, int]:
 
 
 def write_frames(images: Sequence[Kept], out: Path) -> dict[str, int]:
-    """A recording, with each frame's verdict as it was first judged."""
-    _start(out)
+    """Makes the empty folder `out` a recording, with each frame's verdict as it was first judged."""
     (out / FRAMES).mkdir()
     takes = []
     for kept in progress(images, "exporting"):
         file = f"{FRAMES}/{kept.frame.name}"
         try:
-            shutil.copyfile(kept.frame, out / file)
+            data = kept.frame.read_bytes()
         except FileNotFoundError:  # The station pruned it meanwhile.
             continue
+        (out / file).write_bytes(marked(data) if kept.optics["simulated"] else data)
         takes.append(
             Take(file=file, simulated=kept.optics["simulated"], job=kept.job, verdict=kept.verdict, score=kept.score)
         )
@@ -167,12 +166,6 @@ def _splits(reviewed: Sequence[Kept]) -> list[str]:
     if len(boxed) > 1:
         splits[boxed[0]], splits[boxed[-1]] = "val", "train"
     return splits
-
-
-def _start(out: Path) -> None:
-    if out.exists() and any(out.iterdir()):
-        raise InputError(f"{out}: is not empty. Name a new folder, so that old labels cannot mix with these.")
-    out.mkdir(parents=True, exist_ok=True)
 
 
 def _write_lines(file: Path, lines: Sequence[str]) -> None:
