@@ -1,13 +1,12 @@
 """Rows as JSON, as CSV and as lines for a person, and times as a person writes them."""
 
 import csv
-import io
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import is_dataclass
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from appliance.journal.album import Kept
@@ -20,6 +19,7 @@ RECORD_COLUMNS = (
 )
 EVENT_COLUMNS = ("time", "epoch", "kind", "actor", "text", "utc")
 _TYPES = {Record: "item", Gap: "gap", Event: "event", Kept: "image"}
+_AS_THEY_ARE = (str, int, type(None), dict)
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?"
 # A spreadsheet set to another separator starts a cell after that one too, quoted or not.
@@ -46,11 +46,13 @@ def plain(row: Row) -> dict[str, Any]:
     return {"type": _type(row), **_plain(row)}
 
 
-@lru_cache(maxsize=256)
-def cell(text: str) -> str:
+def cell(text: str | None) -> str | None:
     """Text that a spreadsheet would run, or turn into another number or a date, gets an apostrophe in front."""
-    if _COUNT.fullmatch(text):
-        return text
+    return text if not text or _COUNT.fullmatch(text) else _guarded(text)
+
+
+@lru_cache(maxsize=256)
+def _guarded(text: str) -> str:
     text = _FORMULA.sub(r"\1'", text.replace("\0", "?"))
     return f"'{text}" if len(text) < 256 and _CONVERTED.fullmatch(text) else text
 
@@ -62,17 +64,11 @@ def csv_lines(
 
     A challenge's samples are left out unless asked for, because a spreadsheet's rows get counted.
     """
-    line = io.StringIO()
-    writer = csv.writer(line, delimiter=";" if semicolons else ",")
-    writer.writerow(EVENT_COLUMNS if events else RECORD_COLUMNS)
-    yield "\ufeff" + line.getvalue()
+    line = csv.writer(SimpleNamespace(write=str), delimiter=";" if semicolons else ",").writerow  # gives what it writes
+    yield "\ufeff" + line(EVENT_COLUMNS if events else RECORD_COLUMNS)
     for row in rows:
-        if _type(row) == "challenge" and not samples:
-            continue
-        line.seek(0)
-        line.truncate()
-        writer.writerow(_cells(row, "," if semicolons else "."))
-        yield line.getvalue()
+        if samples or _type(row) != "challenge":
+            yield line(_cells(row, "," if semicolons else "."))
 
 
 def text_line(row: Row) -> str:
@@ -99,7 +95,7 @@ def _type(row: Row) -> str:
 
 
 def _plain(value: Any) -> Any:
-    if value is None or isinstance(value, str | int | dict):
+    if isinstance(value, _AS_THEY_ARE):
         return value
     if isinstance(value, float):
         return value if value - value == 0 else None  # JSON has no NaN or infinity.
@@ -107,31 +103,47 @@ def _plain(value: Any) -> Any:
         return value.isoformat("T", "milliseconds")
     if isinstance(value, Path):
         return str(value)
-    if is_dataclass(value):
-        return {name: _plain(getattr(value, name)) for name in value.__dataclass_fields__}
+    if names := getattr(value, "__match_args__", None):  # the fields of a dataclass or a named tuple
+        return {name: _plain(getattr(value, name)) for name in names}
     return [_plain(each) for each in value]
 
 
 def _cells(row: Row, point: str) -> list[Any]:
     """In the order of the columns."""
     at = time_of(row)
-    local, utc = _local(int(at.timestamp())), at.isoformat("T", "milliseconds")
+    local, second = _second(int(at.timestamp()))
+    utc = f"{second}.{at.microsecond // 1000:03}+00:00"
     if isinstance(row, Event):
         return [local, row.epoch, cell(row.kind), cell(row.actor), cell(row.text), utc]
     if isinstance(row, Gap):
         known = {"type": "gap", "time": local, "epoch": row.epoch, "item": row.first, "last_item": row.last, "utc": utc}
         return list(map((known | {"reason": cell(row.reason)}).get, RECORD_COLUMNS))
     assert isinstance(row, Record)
-    classes = " | ".join(dict.fromkeys([finding.label for finding in row.findings]))
-    frame = None if row.frame is None else str(row.frame)  # A file's time has more digits than Excel keeps.
     return [
-        *(_type(row), local, row.epoch, row.item, row.verdict, cell(row.reason), cell(classes)),
-        *[None if number is None else f"{number:.6g}".replace(".", point) for number in (row.score, row.latency_ms)],
-        *[text and cell(text) for text in (row.lot, row.tag, frame, row.job, row.model, row.checksum)],
-        *(row.setup, row.sample and cell(row.sample), None, utc),
+        _type(row),
+        local,
+        row.epoch,
+        row.item,
+        row.verdict,
+        cell(row.reason),
+        cell(" | ".join(dict.fromkeys([finding.label for finding in row.findings]))) if row.findings else None,
+        None if row.score is None else f"{row.score:.6g}".replace(".", point),
+        None if row.latency_ms is None else f"{row.latency_ms:.6g}".replace(".", point),
+        cell(row.lot),
+        cell(row.tag),
+        None if row.frame is None else cell(str(row.frame)),  # A file's time has more digits than Excel keeps.
+        *_of_setup(row.job, row.model, row.checksum, row.setup, row.sample),
+        None,
+        utc,
     ]
 
 
+@lru_cache(maxsize=16)
+def _of_setup(job: str | None, model: str, checksum: str, setup: int, sample: str | None) -> tuple[Any, ...]:
+    return cell(job), cell(model), cell(checksum), setup, cell(sample)
+
+
 @lru_cache(maxsize=1)
-def _local(second: int) -> str:
-    return f"{datetime.fromtimestamp(second):%F %T}"
+def _second(second: int) -> tuple[str, str]:
+    """Local, and UTC."""
+    return f"{datetime.fromtimestamp(second):%F %T}", f"{datetime.fromtimestamp(second, UTC):%FT%T}"

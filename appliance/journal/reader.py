@@ -8,6 +8,7 @@ import heapq
 import json
 import sqlite3
 import time
+from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import astuple, replace
@@ -18,7 +19,7 @@ from appliance.errors import InputError
 from appliance.journal import schema
 from appliance.journal.audit import storable, without_secrets
 from appliance.journal.rows import Event, Gap, Memo, Record, time_of, to_date, to_ms, unpack_findings
-from appliance.journal.search import EVERYTHING, NO_SAMPLE, Search, plan, when, where
+from appliance.journal.search import EVERYTHING, Search, count_query, plan, when, where
 from appliance.records import Verdict
 
 __all__ = ["EVERYTHING", "Event", "Gap", "Memo", "Reader", "Record", "Search"]
@@ -84,34 +85,22 @@ class Reader:
 
     def counts(self, search: Search = EVERYTHING) -> dict[str, int]:
         """Product by verdict, or a challenge's samples if the search asks for those."""
-
-        def count(search: Search) -> int:
-            way = plan(search)
-            clause, values = where(way.terms)
-            return self._db.execute(f"SELECT count(*) FROM {way.source}{clause}", values).fetchone()[0]
-
-        def wanted(verdict: Verdict | None) -> int:  # Counting in an index and subtracting beats reading each row.
-            each = replace(search, verdict=verdict)
-            return count(each) - (0 if search.samples else count(replace(each, samples=True)))
-
         search = self._narrowed(search)
         counts = dict.fromkeys((verdict.value for verdict in Verdict), 0)
         self._db.execute("SAVEPOINT one_moment")
         for verdict in (Verdict.REJECT, Verdict.FAULT):
             if search.verdict in (None, Verdict.PASS, verdict):
-                counts[verdict] = wanted(verdict)
+                counts[verdict] = self._count(replace(search, verdict=verdict))
         if search.verdict in (None, Verdict.PASS):
-            counts[Verdict.PASS] = wanted(None) - sum(counts.values())
+            counts[Verdict.PASS] = self._count(replace(search, verdict=None)) - sum(counts.values())
         self._db.execute("RELEASE one_moment")
         return {verdict: n if search.verdict in (None, verdict) else 0 for verdict, n in counts.items()}
 
     def classes(self, search: Search = EVERYTHING) -> dict[str, int]:
         """How much product had a finding of each class, the commonest first."""
-        counts, search = {}, self._narrowed(search)
-        for label in self._distinct("labels", "label") if search.label is None else [search.label]:
-            way = plan(replace(search, label=label))
-            clause, values = where(way.terms | ({} if search.samples else {NO_SAMPLE: ()}))
-            (counts[label],) = self._db.execute(f"SELECT count(*) FROM {way.source}{clause}", values).fetchone()
+        search = self._narrowed(search)
+        labels = self._distinct("labels", "label") if search.label is None else [search.label]
+        counts = {label: self._count(replace(search, label=label)) for label in labels}
         return {label: n for label, n in sorted(counts.items(), key=lambda pair: -pair[1]) if n}
 
     def gaps(self, search: Search = EVERYTHING) -> list[Gap]:
@@ -195,6 +184,20 @@ class Reader:
             {"epoch": epoch},
         ).fetchone()
 
+    def _count(self, search: Search) -> int:
+        """Counting in an index and subtracting the samples beats reading each row."""
+        boot = None if search.epoch is None else (self._first_id(search.epoch), self._first_id(search.epoch + 1))
+        found, samples = (count_query(each, boot) for each in (search, replace(search, samples=True)))
+        if search.samples:
+            return self._db.execute(*found).fetchone()[0]
+        return self._db.execute(f"SELECT ({found[0]}) - ({samples[0]})", found[1] + samples[1]).fetchone()[0]
+
+    def _first_id(self, epoch: int) -> int:
+        """Of the records of this boot or a later one. Boots follow each other in the order of writing."""
+        (last,) = self._db.execute("SELECT coalesce(max(id), 0) FROM items").fetchone()
+        query = "SELECT coalesce((SELECT epoch FROM items WHERE id >= ? ORDER BY id LIMIT 1), 0)"
+        return bisect_left(range(last + 1), epoch, key=lambda row: self._db.execute(query, (row,)).fetchone()[0])
+
     def _narrowed(self, search: Search) -> Search:
         """To the time of its lot, since the indexes of verdicts and classes are by time and know no lot."""
         if search.lot is None:
@@ -232,8 +235,8 @@ class Reader:
 
 
 def _record(row: Any) -> Record:
-    epoch, item, at, verdict, findings, *rest = row
-    return Record(epoch, item, to_date(at), _VERDICTS[verdict], unpack_findings(findings), *rest)
+    epoch, item, at, verdict, findings = row[:5]
+    return Record._make((epoch, item, to_date(at), _VERDICTS[verdict], unpack_findings(findings), *row[5:]))
 
 
 def _gap(row: Any) -> Gap:

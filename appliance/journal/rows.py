@@ -4,14 +4,16 @@ import json
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from appliance.records import Finding, Verdict
 
 
-@dataclass(frozen=True, slots=True)
-class Record:
-    """With a `sample`, the item was that part of a challenge, and no product."""
+class Record(NamedTuple):
+    """With a `sample`, the item was that part of a challenge, and no product.
+
+    It is a tuple because an export makes millions, and a frozen dataclass takes five times as long to make.
+    """
 
     epoch: int
     item: int

@@ -1,6 +1,6 @@
 """A search, and the index that answers it in order, so that no query sorts or reads more rows than it must."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
@@ -31,9 +31,9 @@ class Search:
 
 
 EVERYTHING = Search()
-NO_SAMPLE = "NOT EXISTS (SELECT 1 FROM samples AS s WHERE s.id = items.id)"
 WITH_LABELS = "labels CROSS JOIN items ON items.id = labels.id"
 WITH_SAMPLES = "samples AS wanted CROSS JOIN items ON items.id = wanted.id"
+_ITS_LABELS = " CROSS JOIN labels ON labels.at = items.at AND labels.id = items.id"
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,10 +51,10 @@ def plan(search: Search) -> Plan:
     terms = when(search, f"{table}.at")
     terms |= {"label = ?": search.label, "lot = ?": search.lot, "tag = ?": search.tag, "verdict = ?": search.verdict}
     key = f"{table}.at"
-    if search.label is not None:
-        source = WITH_LABELS + (" CROSS JOIN samples AS wanted ON wanted.id = items.id" if search.samples else "")
-    elif search.samples:
-        source = WITH_SAMPLES
+    if search.samples:
+        source = WITH_SAMPLES + ("" if search.label is None else _ITS_LABELS)
+    elif search.label is not None:
+        source = WITH_LABELS
     elif search.tag is not None:
         source = "items INDEXED BY items_by_tag"
     elif search.verdict not in (None, Verdict.PASS):
@@ -65,6 +65,18 @@ def plan(search: Search) -> Plan:
     else:
         source, key = "items", key if search.epoch is None else "item"
     return Plan(source, key, f"{table}.id", terms)
+
+
+def count_query(search: Search, boot: tuple[int, int] | None) -> tuple[str, list[Any]]:
+    """Samples count too. `boot` is the range of ids in the search's epoch: indexes hold ids, and no epoch."""
+    way = plan(search)
+    if way.source == WITH_LABELS and (search.lot, search.tag, search.verdict) == (None, None, None):
+        way = replace(way, source="labels")
+    terms = way.terms
+    if way.source != "items":
+        terms = terms | {"epoch = ?": None, f"+{way.id} >= ? AND +{way.id} < ?": boot}
+    clause, values = where(terms)
+    return f"SELECT count(*) FROM {way.source}{clause}", values
 
 
 def when(search: Search, column: str) -> dict[str, Any]:
