@@ -21,7 +21,11 @@ OUTWARD = np.array([-1, -1, 1, 1], np.float32)
 
 def overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Intersection over union of every pair of boxes, [len(first), len(second)]."""
-    a, b = first.T[:, :, None], second.T[:, None]
+    return _overlap(first.T[:, :, None], second.T[:, None])
+
+
+def _overlap(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Of boxes whose edges lie along the first axis."""
     width = np.maximum(np.minimum(a[2], b[2]) - np.maximum(a[0], b[0]), 0)
     shared = width * np.maximum(np.minimum(a[3], b[3]) - np.maximum(a[1], b[1]), 0)
     return shared / np.maximum((a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - shared, 1e-9)
@@ -36,7 +40,10 @@ def suppress(kinds: np.ndarray, scores: np.ndarray, boxes: np.ndarray, same: flo
 def decode(logits: np.ndarray, reaches: np.ndarray, floors: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Classes, logits and boxes, best first, from maps [classes, h, w] and [4, h, w] and each class's lowest logit."""
     found = np.flatnonzero(logits >= floors[:, None, None])
-    found = found[np.argsort(-logits.flat[found], kind="stable")[:MAX_CANDIDATES]]
+    if len(found) > MAX_CANDIDATES:
+        strengths = logits.take(found)
+        found = found[strengths >= np.partition(strengths, -MAX_CANDIDATES)[-MAX_CANDIDATES]]
+    found = found[np.argsort(-logits.take(found), kind="stable")[:MAX_CANDIDATES]]
     kinds, rows, columns = np.unravel_index(found, logits.shape)
     strengths = logits[kinds, rows, columns]
     if not len(found):
@@ -48,10 +55,20 @@ def decode(logits: np.ndarray, reaches: np.ndarray, floors: np.ndarray) -> tuple
     scores = sigmoid(strengths)
     kept = suppress(kinds, scores, grown)
     # The cells that a survivor beat still know something of where its edges are.
-    votes = (
-        (overlaps(grown[kept], grown) >= _VOTES) * (kinds[kept, None] == kinds) * np.square(scores, dtype=np.float32)
-    )
-    return kinds[kept], strengths[kept], (votes[:, None] * boxes.T).sum(2) / votes.sum(1, keepdims=True)
+    survivor, voter = _voters(kinds, grown, kept)
+    votes = np.square(scores[voter])
+    edges = [np.bincount(survivor, votes * edge, len(kept)) for edge in boxes[voter].T]
+    return kinds[kept], strengths[kept], (edges / np.bincount(survivor, votes, len(kept))).T
+
+
+def _voters(kinds: np.ndarray, boxes: np.ndarray, kept: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Pairs of a place in `kept` and a box of its class that overlaps it by _VOTES. Its centre then lies inside."""
+    x0, y0, x1, y1 = boxes[kept].T[:, :, None]
+    x, y = (boxes[:, 0] + boxes[:, 2]) / 2, (boxes[:, 1] + boxes[:, 3]) / 2
+    near = (x0 <= x) & (x <= x1) & (y0 <= y) & (y <= y1) & (kinds[kept, None] == kinds)
+    survivor, voter = np.divmod(np.flatnonzero(near), len(boxes))
+    agree = _overlap(boxes[kept[survivor]].T, boxes[voter].T) >= _VOTES
+    return survivor[agree], voter[agree]
 
 
 def sigmoid(logits: np.ndarray) -> np.ndarray:
