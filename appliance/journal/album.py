@@ -10,8 +10,9 @@ import json
 import math
 import os
 import shutil
+from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -59,9 +60,6 @@ class Kept:
 
 
 class Album(Annex):
-    def __init__(self, journal: Path, create: bool = False):
-        super().__init__(journal, create)
-
     def get(self, epoch: int, item: int) -> Kept | None:
         return (
             next(iter(self._find({"epoch = ?": epoch, "item = ?": item}, 1)), None)
@@ -135,35 +133,34 @@ class Album(Annex):
         ordinary, disk = (REJECTS, OTHERS), shutil.disk_usage(self.folder)
         short = min(SPARE_BYTES, disk.total // 10) - disk.free
         with self.db:
+            self.db.execute("BEGIN IMMEDIATE")  # Or a review could come between choosing an image and taking it.
             if settings.keep_days:
                 cutoff = to_ms(now) - settings.keep_days * schema.DAY_MS
                 self.db.execute(
                     "UPDATE images SET shelf = ? WHERE shelf IN (?, ?) AND at < ?", (LOOSE, *ordinary, cutoff)
                 )
-            over = max(self._bytes(*ordinary) - (settings.max_mb << 20), short - self._bytes(LOOSE))
-            others = self._bytes(OTHERS)
-            self._loosen(min(over, others - int(OTHERS_SHARE * (settings.max_mb << 20))), "id", OTHERS)
-            self._loosen(over - (others - self._bytes(OTHERS)), "id", *ordinary)
-            over = self._bytes(REVIEWED) - (settings.reviewed_mb << 20)
-            if lost := self._loosen(over, "json_extract(review, '$.at')", REVIEWED):
+            held = Counter(dict(self.db.execute("SELECT shelf, sum(bytes) FROM images GROUP BY shelf")))
+            over = max(held[REJECTS] + held[OTHERS] - (settings.max_mb << 20), short - held[LOOSE])
+            spare = held[OTHERS] - int(OTHERS_SHARE * (settings.max_mb << 20))
+            over -= sum(self._loosen(min(over, spare), "shelf = ? ORDER BY id", OTHERS))
+            self._loosen(over, "+shelf IN (?, ?) ORDER BY id", *ordinary)
+            over = held[REVIEWED] - (settings.reviewed_mb << 20)
+            if lost := len(self._loosen(over, "shelf = ? ORDER BY json_extract(review, '$.at'), id", REVIEWED)):
                 self.event("pruned", f"the {lost} oldest reviewed images went, past journal.images.reviewed_mb")
         self._sweep()
         return short <= 0 or shutil.disk_usage(self.folder).free >= disk.free + short
 
-    def _bytes(self, *shelves: str) -> int:
-        query = "SELECT total(bytes) FROM images WHERE shelf = ?"
-        return int(sum(self.db.execute(query, (shelf,)).fetchone()[0] for shelf in shelves))
-
-    def _loosen(self, size: int, order: str, *shelves: str) -> int:
-        """Takes the first images of these shelves, enough to free `size` bytes, and counts them."""
-        if size <= 0:
-            return 0
-        return self.db.execute(
-            "UPDATE images SET shelf = ? WHERE id IN (SELECT id FROM ("
-            f"SELECT id, sum(bytes) OVER (ORDER BY {order}, id) - bytes AS freed FROM images "
-            f"WHERE shelf IN ({', '.join('?' * len(shelves))})) WHERE freed < ?)",
-            (LOOSE, *shelves, size),
-        ).rowcount
+    def _loosen(self, size: int, which: str, *shelves: str) -> list[int]:
+        """Takes the first of these images, enough to free `size` bytes, and gives their sizes. It reads no more."""
+        taken: dict[int, int] = {}
+        if size > 0:
+            with closing(self.db.execute(f"SELECT id, bytes FROM images WHERE {which}", shelves)) as rows:
+                for row, held in rows:
+                    taken[row] = held
+                    if (size := size - held) <= 0:
+                        break
+            self.db.executemany("UPDATE images SET shelf = ? WHERE id = ?", [(LOOSE, row) for row in taken])
+        return list(taken.values())
 
     def _sweep(self) -> None:
         loose = self.db.execute("SELECT epoch, item, views FROM images WHERE shelf = ?", (LOOSE,)).fetchall()

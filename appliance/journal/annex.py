@@ -19,7 +19,7 @@ BUSY_S = 20.0
 class Annex:
     """For one thread at a time. Without `create`, an annex that does not exist reads as an empty one."""
 
-    def __init__(self, journal: Path, create: bool = True):
+    def __init__(self, journal: Path, create: bool = False):
         self.folder = schema.annex_path(journal)
         self._path = self.folder / schema.ANNEX_FILE
         try:

@@ -73,7 +73,7 @@ class Sender:
         while True:
             began = time.monotonic()
             try:
-                with Reader(self._journal) as reader, Annex(self._journal) as annex:
+                with Reader(self._journal) as reader, Annex(self._journal, create=True) as annex:
                     self._serve(Outbox(reader, annex))
                 return
             except (OSError, InputError, sqlite3.Error, UnicodeError) as error:

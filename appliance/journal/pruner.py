@@ -4,6 +4,7 @@
   and a low-priority process that is descheduled with that lock would turn passes into faults.
 - The transaction that deletes records also writes a gap over their ids. Such gaps join up, to about one a boot.
 - What version 1 stored was promised to stay. Only a limit that the user wrote reaches it, never a default.
+- A boot's `ready` stays, as its row in `boots` does. It tells the next start that bags may be on the belt.
 - No default depends on the wall clock, so a wrong clock deletes nothing unless an age was asked for.
 """
 
@@ -38,7 +39,7 @@ def step(db: sqlite3.Connection, settings: JournalSettings, now: int) -> bool:
         if settings.keep_days:
             cutoff = now - round(settings.keep_days * DAY_MS)
             rows = db.execute(_ROWS + "at < ? ORDER BY at LIMIT ?", (cutoff, STEP)).fetchall()
-        if not rows and (pages - free) * page > limit:
+        if over := not rows and (pages - free) * page > limit:
             query = _ROWS + "id > ? AND id <= (SELECT id FROM items ORDER BY id DESC LIMIT 1 OFFSET ?)"
             rows = db.execute(f"{query} ORDER BY id LIMIT ?", (spared_items, NEWEST, STEP)).fetchall()
         if rows:
@@ -46,10 +47,10 @@ def step(db: sqlite3.Connection, settings: JournalSettings, now: int) -> bool:
             db.execute("UPDATE retention SET pruned = max(pruned, ?)", (max(row[0] for row in rows),))
             spans = [Span(epoch, item, item, at, at, PRUNED) for _, epoch, item, at, _ in rows]
             _cover(db, spans)
-        gaps = _fold_gaps(db, spared_items, spared_gaps)
+        gaps = _fold_gaps(db, spared_items, spared_gaps, crowded=over and not rows)
         events = db.execute(
-            "DELETE FROM events WHERE id IN "
-            "(SELECT id FROM events WHERE id > ? AND id <= (SELECT max(id) FROM events) - ? LIMIT ?)",
+            "DELETE FROM events WHERE id IN (SELECT id FROM events "
+            "WHERE id > ? AND id <= (SELECT max(id) FROM events) - ? AND (kind, text) != ('ready', '') LIMIT ?)",
             (spared_events, max(LEAST_EVENTS, limit // BYTES_AN_EVENT), STEP),
         ).rowcount
     # New records reuse freed pages. The file gives them back only when it is well over its size, as after a new limit.
@@ -88,21 +89,24 @@ def _pragma(db: sqlite3.Connection, name: str) -> int:
     return db.execute(f"PRAGMA {name}").fetchone()[0]
 
 
-def _fold_gaps(db: sqlite3.Connection, spared_items: int, spared: int) -> int:
-    """Gaps as old as the pruned records are pruned too. The newest stays, so that its number is not used again."""
+def _fold_gaps(db: sqlite3.Connection, spared_items: int, spared: int, crowded: bool) -> int:
+    """Gaps as old as the pruned records are pruned too. The newest stays, so that its number is not used again.
+
+    A link that flaps writes gaps and no records. So a journal that is `crowded` with no record to lose loses those.
+    """
     (before,) = db.execute(
         "SELECT min(max(until), coalesce((SELECT at FROM items WHERE id > ? ORDER BY id LIMIT 1), max(until))) "
         "FROM gaps WHERE id < 0",
         (spared_items,),
     ).fetchone()
-    if before is None:
+    if before is None and not crowded:
         return 0
     rows = db.execute(
-        "SELECT id, epoch, first, last, since, until FROM gaps WHERE id > ? AND id < (SELECT max(id) FROM gaps) "
-        "ORDER BY id LIMIT ?",
-        (spared, STEP // 5),
+        "SELECT id, epoch, first, last, since, until FROM gaps "
+        "WHERE id > ? AND id <= (SELECT id FROM gaps ORDER BY id DESC LIMIT 1 OFFSET ?) ORDER BY id LIMIT ?",
+        (spared, NEWEST if crowded else 1, STEP // 5),
     ).fetchall()
-    old = list(takewhile(lambda row: row[5] is not None and row[5] <= before, rows))
+    old = list(takewhile(lambda row: row[5] is not None and (crowded or row[5] <= before), rows))
     db.executemany("DELETE FROM gaps WHERE id = ?", [row[:1] for row in old])
     _cover(db, [Span(epoch, first, last, since, until, PRUNED) for _, epoch, first, last, since, until in old])
     return len(old)

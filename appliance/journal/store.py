@@ -118,11 +118,14 @@ class Store:
         os.ftruncate(self._reserve, 0)
 
     def write(self, entries: Sequence[Entry], highest: int) -> None:
-        """All of it or none. Only a reservation waits for the platter: it covers whatever a power cut loses."""
+        """All of it or none. Only a reservation, which covers whatever a power cut loses, and a boot's `ready` wait for
+        the platter. Without that line, the next start would take a baggage lane for clear.
+        """
         renew = highest > self.reserved - AHEAD // 2
         reserved = highest + AHEAD if renew else self.reserved
         settled = max(self._settled, highest - AHEAD) if renew else self._settled
-        self._db.execute(f"PRAGMA synchronous = {'FULL' if renew else 'NORMAL'}")
+        ready = any(isinstance(entry, Note) and (entry.kind, entry.text) == ("ready", "") for entry in entries)
+        self._db.execute(f"PRAGMA synchronous = {'FULL' if renew or ready else 'NORMAL'}")
         try:
             with self._db:
                 for entry in entries:

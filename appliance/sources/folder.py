@@ -67,6 +67,8 @@ class FolderWatch:
         self._growing: dict[str, _Growing] = {}
         self._listed: int | None = None
         self._sweep_at = 0.0
+        self.files = 0
+        """How many the folder held when it was last listed."""
 
     def look(self, now: float) -> Iterator[Appeared | Picture]:
         """Raises InputError while the folder cannot be read."""
@@ -110,7 +112,8 @@ class FolderWatch:
 
     def _names(self) -> set[str]:
         names = os.listdir(self._folder)
-        if len(names) > MAX_FILES:
+        self.files = len(names)
+        if self.files > MAX_FILES:
             raise InputError(f"{self._folder}: holds over {MAX_FILES:,} files. Move the old ones away.")
         return {name for name in names if name[0] != "." and name[name.rfind(".") :].lower() in SUFFIXES}
 

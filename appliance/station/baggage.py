@@ -6,6 +6,7 @@
 """
 
 import logging
+import math
 import queue
 import time
 from collections.abc import Mapping
@@ -13,13 +14,16 @@ from dataclasses import dataclass
 
 from appliance.config.baggage import StationFile
 from appliance.decide.baggage import Bag, Lane
-from appliance.decide.live import Live, Order, State
+from appliance.decide.live import Live, Notice, Order, State
 from appliance.errors import InputError
+from appliance.journal.audit import storable
 from appliance.journal.reader import Reader
+from appliance.journal.rows import to_ms
+from appliance.journal.schema import PRUNED
 from appliance.outputs.module import IoModule
 from appliance.outputs.tower import Signal, open_tower
 from appliance.records import Judgement, Result, Verdict
-from appliance.sources.folder import Appeared, FolderWatch, Picture
+from appliance.sources.folder import MAX_FILES, Appeared, FolderWatch, Picture
 from appliance.station.crew import HUNG_JUDGE_S, Crew, Pace
 from appliance.station.desk import Desk
 from appliance.station.judge import Judge
@@ -33,6 +37,8 @@ TURN_S = 0.02
 QUEUED_PICTURES = 4
 LOOK_LAG_S = 1.0
 """The belt waits when the folder has not been seen for this long."""
+CROWDED_SHARE = 0.8
+"""Of the files that the folder may hold, from which a warning shows."""
 UNKNOWN_LANE = "the last run ended in an alarm or a crash. Search the bags on the belt."
 STALLED = "the detector has stalled: the station must be restarted."
 BLIND = "the bag sensor went unread for longer than a bag takes. Check the I/O module's cable, and this box's load."
@@ -79,6 +85,7 @@ def _budget(config: StationFile, judge_s: float) -> str:
 class _Looked:
     at: float
     trouble: str
+    files: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -171,15 +178,19 @@ class Loop:
     def _watch(self) -> None:
         config, stopping = self._config, self._service.stopping
         with Reader(self._journal.path) as reader:
-            watch = FolderWatch(config.source, config.belt.deadline_s, lambda name, at: reader.has(_tag(name), at))
+            pruned = _pruned_until(reader, config.belt.deadline_s)
+            watch = FolderWatch(
+                config.source, config.belt.deadline_s, lambda name, at: at < pruned or reader.has(storable(name), at)
+            )
             while not stopping.wait(TURN_S):
                 now, trouble = time.monotonic(), ""
                 try:
                     for news in watch.look(now):
                         self._news.put(news) if isinstance(news, Appeared) else self._pictures.put(news)
+                    pruned = -math.inf  # A file that comes from now on is new, whatever its date.
                 except InputError as error:
                     trouble = str(error)
-                self._news.put(_Looked(now, trouble))
+                self._news.put(_Looked(now, trouble, watch.files))
 
     def _inspect(self) -> None:
         while not self._service.stopping.is_set():
@@ -259,13 +270,17 @@ class Loop:
         self._desk.bulletin.post(self._crew, self._live(trouble), now)
 
     def _live(self, trouble: str) -> Live:
-        lane = self._lane
+        lane, files = self._lane, self._looked.files
+        crowded = f"{self._config.source.folder} holds {files:,} files, and the belt stops past {MAX_FILES:,}"
         state: State = "starting" if trouble == "starting" else "fault" if trouble else "ready"
         return Live(
             "baggage",
             state="alarm" if lane.alarm else state,
             reason=self._alarm() or trouble,
             buzzer=bool(lane.alarm),
+            notices=(Notice("folder", f"{crowded}. Move the old ones away."),)
+            if files > CROWDED_SHARE * MAX_FILES
+            else (),
             deadline_ms=1000 * self._config.belt.deadline_s,
             item=self._shown_item(),
             shown=lane.held[-1].judgement if lane.held else None,
@@ -279,7 +294,7 @@ class Loop:
             judged.crew if judged else self._crew,
             0,
             Result(bag.item, bag.judgement, latency_ms),
-            bag.name and _tag(bag.name),
+            bag.name and storable(bag.name),
             bag.came,
             bag.stamp,
             pixels=judged.picture.pixels if judged else None,
@@ -290,6 +305,11 @@ class Loop:
             log.warning("bag %d: %s", bag.item, bag.judgement.reason)
 
 
-def _tag(name: str) -> str:
-    """A file's name need not be valid UTF-8."""
-    return name.encode(errors="backslashreplace").decode()
+def _pruned_until(reader: Reader, deadline_s: float) -> float:
+    """Files older than this stamp have outlived their records. While any is left, it is by the files' own clock."""
+    if not (pruned := reader.pruned()):
+        return -math.inf
+    if stamps := [record.frame for _, record in reader.records_after(pruned, 100) if record.frame is not None]:
+        return min(stamps)
+    dates = [to_ms(gap.until) for gap in reader.gaps() if gap.reason == PRUNED and gap.until]
+    return 1e6 * max(dates, default=-math.inf) + 1e9 * deadline_s

@@ -253,7 +253,7 @@ def test_changes_of_settings_are_audited_and_secrets_never_stored(path, start):
     journal.event("alarm", "rtsp://admin:hunter3@127.0.0.1/a is down \udcff")
     journal.memo("drift", "0", {"focus": np.float32(0.5)})
     journal.close()
-    with Annex(path) as annex:
+    with Annex(path, create=True) as annex:
         annex.event("promote", "from http://a:hunter3@127.0.0.1/b", "uid 0")
     with Reader(path) as reader:
         events = [(event.kind, event.text, event.actor) for event in reader.events()]

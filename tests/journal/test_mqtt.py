@@ -197,7 +197,7 @@ def test_bad_files_are_refused_before_connecting(tmp_path):
 
 
 def drain(path):
-    with Reader(path) as reader, Annex(path) as annex:
+    with Reader(path) as reader, Annex(path, create=True) as annex:
         outbox, sent = Outbox(reader, annex), []
         while messages := outbox.waiting():
             sent += [(m.topic, m.body["epoch"], m.body.get("item") or m.body["last"]) for m in messages]

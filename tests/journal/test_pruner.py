@@ -67,6 +67,16 @@ def test_old_gaps_are_folded_in(path, start, prune, covered, monkeypatch):
         assert [(gap.first, gap.last) for gap in reader.gaps() if gap.reason == schema.PRUNED] == [(1, 399), (401, 401)]
 
 
+def test_a_link_that_flaps_on_an_idle_station_cannot_outgrow_the_size(path, start, prune, covered):
+    journal = fill(start(), [1], GOOD)
+    journal.gap(2, 3, "unheard")
+    for _ in range(2000):
+        journal.gap(4, 3, "the entry beam was not watched " * 25)
+    fill(journal, []).close()
+    assert prune(max_mb=1) == [(1, 1)] and path.stat().st_size <= 1.02 * (1 << 20)
+    assert covered(1) == [1, 2, 3]
+
+
 def test_the_file_shrinks_to_its_size_oldest_first(path, start, prune, covered):
     fill(start(), range(1, 3001)).close()
     left = prune(max_mb=2)
@@ -98,6 +108,17 @@ def test_the_audit_trail_outlives_the_records_and_is_bounded(path, start, prune,
     prune(days_later=9, keep_days=1, max_mb=1)
     with Reader(path) as reader:
         assert [int(event.text) for event in reader.events()] == list(range(600 - 409, 600))
+
+
+def test_a_boot_is_still_known_to_have_been_ready_after_months_of_alarms(path, start, prune, monkeypatch):
+    monkeypatch.setattr(pruner, "LEAST_EVENTS", 10)
+    journal = start("baggage")
+    for kind in ("ready", *["alarm"] * 600):
+        journal.event(kind)
+    journal.close()
+    prune(max_mb=1)
+    with Reader(path) as reader:
+        assert reader.last_event("ready", "lane clear") == "ready" and len(list(reader.events())) == 410
 
 
 def test_a_running_journal_prunes_to_new_limits_and_a_failure_stops_no_pass(path, start, monkeypatch):

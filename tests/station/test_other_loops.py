@@ -1,9 +1,11 @@
 """The real kiosk and baggage stations in this process, on simulated wires: orders, reload and the watchdog."""
 
+import os
 import threading
 import time
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from datetime import UTC, datetime
 
 import numpy as np
 import pytest
@@ -12,8 +14,10 @@ import yaml
 from appliance.config.station import load_station, template
 from appliance.decide.live import Order
 from appliance.detect.bundle import Origin, load_bundle
+from appliance.journal import writer
 from appliance.journal.reader import Reader
 from appliance.pictures import write_image
+from appliance.records import Judgement, Result, Verdict
 from appliance.sim.kiosk.controller import SimController
 from appliance.sim.kiosk.visitors import Visitors
 from appliance.sim.module import SimModule
@@ -25,6 +29,7 @@ from appliance.station.kiosk import loop as kiosk
 from appliance.station.kiosk.screen import BodyJudge
 from appliance.station.orders import Client
 from appliance.station.service import Service
+from tests.waiting import wait
 
 pytestmark = pytest.mark.slow
 
@@ -176,3 +181,33 @@ def test_kiosk(station, monkeypatch):
         [("reject", "body"), ("fault", "second"), ("fault", "second")],
         ["refused", "challenge skipped", "settings", "reload", "refused", "rescan", "rescan", "clear"],
     )
+
+
+@pytest.mark.parametrize("survivors", [0, 1])
+def test_files_that_outlived_their_records_are_not_judged_again_and_a_crowded_folder_warns(
+    station, monkeypatch, survivors
+):
+    def bag(name, days_ago):
+        write_image(path := station.folder / "incoming" / name, np.zeros((96, 128), np.uint8))
+        os.utime(path, ns=(0, stamp := round(1e9 * (datetime.now(UTC).timestamp() - days_ago * 86_400))))
+        return name, time.monotonic() - days_ago * 86_400, stamp
+
+    monkeypatch.setattr(baggage, "MAX_FILES", 2)
+    monkeypatch.setattr(writer, "PRUNE_EVERY_S", 0.01)
+    settings = yaml.safe_load(template("baggage"))
+    module = station.stack.enter_context(closing(SimModule(settings["io"] | {"timeout_ms": 5000})))
+    model = station.bundle("first", "cartridge", origin=Origin(sensor="xray", subject="baggage"))
+    config = station.write(settings | {"io": module.wiring, "model": model})
+    with closing(writer.Journal(config.journal.model_copy(update={"keep_days": 7}), "", "baggage", "{}")) as journal:
+        for item, earlier in enumerate([bag("old.png", 9), bag("kept.png", 5 if survivors else 8)], 1):
+            journal.record(Result(item, Judgement(Verdict.PASS)), *earlier)
+        with Reader(journal.path) as reader:
+            wait(lambda: reader.pruned() == 2 - survivors)
+    bag("unseen.png", 1)
+    station.start(config)
+    station.wait(lambda: station.told and any("holds 3 files" in notice.text for notice in station.live.notices))
+    bag("misdated.png", 20)
+    station.wait(lambda: any("holds 4 files" in notice.text for notice in station.live.notices) and station.told[1:])
+    station.journal()
+    with Reader(journal.path) as reader:
+        assert {record.tag for record in reader.records() if record.epoch == 2} == {"unseen.png", "misdated.png"}
