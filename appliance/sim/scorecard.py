@@ -1,6 +1,7 @@
 """Scores a run by where each item physically ended, against the plant's own truth."""
 
 import json
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -46,6 +47,7 @@ class Outcome:
 def score(outcome: Outcome) -> dict[str, Any]:
     fates = [fate for fate in outcome.fates if not fate.sample]
     latencies = [fate.latency_ms for fate in fates if fate.latency_ms is not None]
+    causes = Counter(cause for fate in fates if fate.verdict == Verdict.FAULT and (cause := fate.detail.get("reason")))
     ranks = {"p50": 50, "p99": 99, "max": 100}
     return {
         "items": len(fates),
@@ -55,6 +57,7 @@ def score(outcome: Outcome) -> dict[str, Any]:
         "missed": sum(bool(fate.defective) and fate.verdict == Verdict.PASS for fate in fates),
         "false_rejects": sum(not fate.defective and fate.verdict == Verdict.REJECT for fate in fates),
         "faults": sum(fate.verdict in (Verdict.FAULT, None) for fate in fates),
+        **({"commonest_fault": causes.most_common(1)[0][0]} if causes else {}),
         "unaccounted": sum(not fate.accounted for fate in outcome.fates),
         "injected": dict(outcome.injected),
         "belt_seconds": round(float(outcome.belt_seconds), 3),
@@ -81,6 +84,8 @@ def describe(card: Mapping[str, Any], title: str) -> str:
     lines = [title, *(f"  {name:<14}{count!s:>6}  {meaning}".rstrip() for name, count, meaning in rows)]
     if latency["p50"] is not None:
         lines.append(f"  {'latency':<14}{latency['p50']:>6.0f}  ms; p99 {latency['p99']:.0f}, max {latency['max']:.0f}")
+    if "commonest_fault" in card:
+        lines.append(f"  the commonest fault: {card['commonest_fault']}")
     if card["injected"]:
         names = ", ".join(name if count == 1 else f"{name} x{count}" for name, count in card["injected"].items())
         lines.append(f"  {'injected':<14}{sum(card['injected'].values()):>6}  {names}")

@@ -2,11 +2,13 @@
 
 import itertools
 import json
+from dataclasses import replace
 
 import pytest
 import yaml
 
 from appliance.config.station import template
+from appliance.detect.bundle import Origin, load_bundle
 from appliance.errors import InputError
 from appliance.records import Verdict
 from appliance.sim.faults import schedule
@@ -46,7 +48,7 @@ def test_the_scorecard_counts_by_where_items_ended(tmp_path):
         Fate(1, False, True, Verdict.PASS, latency_ms=10),
         Fate(2, True, True, Verdict.PASS, latency_ms=30),
         Fate(3, False, False, Verdict.REJECT),
-        Fate(4, False, False, Verdict.FAULT),
+        Fate(4, False, False, Verdict.FAULT, detail={"reason": "dark"}),
         Fate(5, True, True, Verdict.REJECT),
         Fate(6, False, True, None, accounted=False, fault="a", detail={"end": "bin"}),
     ]
@@ -59,12 +61,13 @@ def test_the_scorecard_counts_by_where_items_ended(tmp_path):
         "missed": 1,
         "false_rejects": 1,
         "faults": 2,
+        "commonest_fault": "dark",
         "unaccounted": 1,
         "injected": {"a": 1},
         "belt_seconds": 2.5,
         "latency_ms": {"p50": 20, "p99": 29.8, "max": 30},
     }
-    assert "escapes            2" in describe(card, "line")
+    assert "escapes            2" in describe(card, "line") and "commonest fault: dark" in describe(card, "line")
     write_trace(tmp_path / "trace", outcome)
     last = json.loads((tmp_path / "trace").read_text().splitlines()[-1])
     assert (last["item"], last["escaped"], last["end"]) == (6, True, "bin")
@@ -97,3 +100,11 @@ def test_the_rig_starts_nothing_that_still_names_the_users_devices(tmp_path, lef
         with pytest.raises(InputError, match=f"under '{left}', and will not touch it"):
             rig.start()
         assert rig.process.pid is None
+
+
+def test_a_bundle_for_other_parts_is_shown_no_cartridges(tmp_path, linesift):
+    bundle = load_bundle("cartridge")
+    manifest = bundle.manifest.model_copy(update={"origin": Origin(sensor="camera", subject="tiles")})
+    replace(bundle, folder=tmp_path / "tiles", manifest=manifest).save()
+    done = linesift("hil", "line", "--model", tmp_path / "tiles")
+    assert done.exit_code == 2 and "Give --frames" in done.stderr

@@ -9,7 +9,7 @@ import time
 from collections import Counter
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
-from typing import cast
+from typing import Any, cast
 
 import yaml
 
@@ -163,5 +163,6 @@ def _fate(item: int, visit: Visit, fault: str | None, carried: tuple[str, ...], 
         verdict = None
     triggers = 1 + (fault == "tailgating") + visit.rescanned
     accounted = len(own) >= triggers or rig.in_gap(visit.entered + SLACK_S)
-    detail = {"carried": carried, "reasons": [r.reason for r in own], "scores": [r.score for r in own]}
+    detail: dict[str, Any] = {"carried": carried, "reasons": [r.reason for r in own], "scores": [r.score for r in own]}
+    detail["reason"] = next((r.reason for r in own if r.verdict is verdict), None)
     return Fate(item, bool(carried), visit.opened, verdict, accounted, visit.latency_ms, fault, detail)

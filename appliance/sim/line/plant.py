@@ -152,7 +152,13 @@ def _scene(trial: Trial, rig: Rig, knobs: Knobs) -> Scene:
         if trial.station is None or bundle.origin.sensor != "cage":
             wiring.judge_whole_frames(rig.settings, bundle)
         return FolderScene(trial.frames, bundle, trial.items, trial.seed)
-    if trial.station is None and (bundle := load_bundle(rig.settings["model"])).origin.sensor == "cage":
+    bundle = load_bundle(rig.settings["model"]) if rig.settings.get("model") and not trial.attach else None
+    if bundle and bundle.origin.sensor != "cage" and not (bundle.origin.simulated or trial.real):
+        raise InputError(
+            f"'{bundle.name}' judges pictures of {bundle.origin.subject}, and the simulator renders only cartridges in "
+            "the cage. Give --frames with a folder of such pictures."
+        )
+    if bundle and bundle.origin.sensor == "cage" and trial.station is None:
         if knobs.shape != Product().shape:
             rig.settings |= {"outline": {"points_mm": [list(point) for point in knobs.outline]}, "rules": {}}
         wiring.suit_bundle(rig.settings, bundle)
