@@ -73,9 +73,11 @@ class _Loader(yaml.SafeLoader):
 
 def _parse(path: Path) -> tuple[yaml.MappingNode, Any]:
     try:
-        if path.stat().st_size > MAX_BYTES:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+        if len(data) > MAX_BYTES:
             raise InputError(f"{path}: over {MAX_BYTES >> 20} MiB, so it is no settings file. Check the path.")
-        loader = _Loader(path.read_bytes())
+        loader = _Loader(data)
         root = loader.get_single_node()
         if not isinstance(root, yaml.MappingNode):
             raise InputError(f"{path}:1: holds no settings. Write them as 'key: value' lines.")
