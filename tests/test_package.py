@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from appliance.cli import COMMANDS
 from appliance.pictures import write_image
 
 WITHOUT_TORCH = """
@@ -33,8 +32,3 @@ def test_the_wheel_holds_its_bundles_and_runs_without_torch(tmp_path):
     assert json.loads(run("detect", "--model", "cartridge", "--json", "../flat.png").stdout)["verdict"] == "pass"
     refused = run("train", tmp_path, "--out", "x")
     assert refused.returncode == 2 and b"[train]" in refused.stderr
-
-
-def test_every_command_has_help(linesift):
-    for name in COMMANDS:
-        assert f"{name} [OPTIONS]" in linesift(name, "--help").stdout

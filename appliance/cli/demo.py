@@ -1,8 +1,12 @@
 """`linesift demo`."""
 
 import json
+import os
+import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import click
@@ -27,13 +31,28 @@ def command(kind: str | None, out: Path | None, seed: int, as_json: bool) -> Non
     from appliance.sim.trial import Trial
 
     out = out or Path(tempfile.mkdtemp(prefix="linesift-demo-"))
-    escapes = 0
-    for name in [kind] if kind else SHOWS:
+    names, cards = [kind] if kind else list(SHOWS), {}
+    for name in reversed(names):  # The kiosk leaves a core idle for long enough to compile the line's kernels.
         what, items, share = SHOWS[name]
-        click.echo(f"Starting the {name}. Its first run compiles kernels.", err=True)
-        card = score(run_trial(Trial(name, items, seed=seed, defect_share=share, pictures=out / name, demo=True)))
-        escapes += card["escapes"]
-        line = json.dumps({"station": name, **card, "pictures": str(out / name)})
-        click.echo(line if as_json else describe(card, f"{name}: simulated {what}") + "\n")
+        click.echo(f"Running the {name}: {items} {what}.", err=True)
+        with nullcontext() if name == names[0] else _compiling(names[0]):
+            trial = Trial(name, items, seed=seed, defect_share=share, pictures=out / name, demo=True)
+            cards[name] = score(run_trial(trial))
+    for name in names:
+        line = json.dumps({"station": name, **cards[name], "pictures": str(out / name)})
+        click.echo(line if as_json else describe(cards[name], f"{name}: simulated {SHOWS[name][0]}") + "\n")
     click.echo(f"The pictures are in {out}", err=as_json)
-    sys.exit(1 if escapes else 0)
+    sys.exit(1 if any(card["escapes"] for card in cards.values()) else 0)
+
+
+@contextmanager
+def _compiling(kind: str) -> Iterator[None]:
+    """Fills the kernel cache with what time is left over: `bench` runs the kernels of both a station and its plant."""
+    quiet = subprocess.DEVNULL
+    words = [sys.executable, "-P", "-m", "appliance", "bench", kind, "--threads=1"]
+    with subprocess.Popen(words, stdin=quiet, stdout=quiet, stderr=quiet) as helper:
+        try:
+            os.setpriority(os.PRIO_PROCESS, helper.pid, 19)
+            yield
+        finally:
+            helper.kill()

@@ -77,6 +77,8 @@ def command(
     from appliance.imaging.calibration import load_calibration
     from appliance.pictures import SUFFIXES
 
+    if path.suffix.lower() in (".bin", ".mat"):
+        raise InputError(f"{path}: is a raw capture. Make a scan file of it first: see 'linesift import --help'.")
     scan = load_scan(path)
     if not scan.echo.any():
         raise InputError(f"{path}: 'echo' is all zeros. Record the scan again.")

@@ -1,27 +1,92 @@
-"""Times the work that limits each station's rate."""
+"""Times the work that limits each station, and turns it into a rate that this box holds for a whole shift."""
 
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import yaml
 
 from appliance.config.jobs import INSPECTION_TEXT, Inspection
+from appliance.errors import InputError
 from appliance.imaging import Former, plan, project
 from appliance.imaging.baseline import baseline_seconds, best_seconds
 from appliance.imaging.reference import KINDS, rig
-from appliance.station.judge import open_judges
+from appliance.station import judge, line
+from appliance.station.crew import NO_BUNDLE, kind_of
+
+JOBS = len(KINDS) + 2
+RUNS = 15
+BUSY = 0.6
+"""The share of its time for which a box may work. The rest lets it catch up after a stall."""
+WALK_S = 3.0
+"""For a person to step into a booth and out again."""
+PART_SHARE, BAG_SHARE = 0.85, 0.6
+"""Items come unevenly, so on average they fill only this much of what a belt could carry."""
 
 
-def time_jobs(threads: int) -> list[tuple[str, float]]:
-    """Each job and its seconds, N first."""
-    times = [("N: flat panel by SciPy, two threads", baseline_seconds())]
+@dataclass(frozen=True, slots=True)
+class Held:
+    """`seconds` is the work on one item, and `why` says what bounds the rate."""
+
+    per_minute: int
+    seconds: float
+    why: str
+
+
+def time_jobs(threads: int) -> Iterator[tuple[str, float]]:
+    """Each reference job and its seconds, N first."""
+    yield "N: flat panel by SciPy, two threads", baseline_seconds(runs=3)
     for kind in KINDS:
         scanner = rig(kind)
         former = plan(scanner.aperture, scanner.grid, threads=threads)
         job = partial(_image, former, np.ones(scanner.aperture.shape, np.complex64))
-        times.append((f"{kind} scan, echo to projection", best_seconds(job, 3)))
-    judge = open_judges(Inspection.model_validate(yaml.safe_load(INSPECTION_TEXT)), threads)[0]
-    return [*times, ("cage frame, pixels to verdict", judge.seconds(runs=15))]
+        yield f"{kind} scan, echo to projection", best_seconds(job, 3)
+    inspection = Inspection.model_validate(yaml.safe_load(INSPECTION_TEXT))
+    yield "cage frame, pixels to verdict", judge.open_judges(inspection, threads)[0].seconds(RUNS)
+
+
+def line_rate(config: Any, beside_s: float, own_belt: bool) -> Held:
+    """`beside_s` is other work that the box does for each part. Without `own_belt`, a belt is built to suit."""
+    took = _slowest(config)
+    rate, why = 60 * BUSY / (took + beside_s), f"a frame takes {1000 * took:.0f} ms"
+    if own_belt:
+        if (carried := 60 * PART_SHARE / config.belt.period_s) < rate:
+            rate, why = carried, f"this belt carries no more; {why}, which would allow {rate:.0f}"
+        spaced = config.belt.model_copy(update={"pitch_mm": config.belt.speed_mm_s * 60 / rate})
+        line.timing_budget(config.model_copy(update={"belt": spaced}), took)  # The gate may be too near at any rate.
+    return Held(math.floor(rate), took, why)
+
+
+def kiosk_rate(config: Any) -> Held:
+    timing, late = config.timing, _timed(config)
+    why = f"{timing.pose_s + timing.scan_s:g} s to pose and scan, {late:.1f} s to the verdict, {WALK_S:g} s to walk"
+    return Held(math.floor(60 / (timing.pose_s + timing.scan_s + late / BUSY + WALK_S)), late, why)
+
+
+def baggage_rate(config: Any) -> Held:
+    took = _timed(config)
+    rate, why = 60 * BUSY / (took + config.source.settle_ms / 1000), f"a picture takes {1000 * took:.0f} ms"
+    if (carried := 60 * BAG_SHARE / config.belt.shortest_bag_s) < rate:
+        rate, why = carried, f"this belt carries no more; {why}, which would allow {rate:.0f}"
+    return Held(math.floor(rate), took, why)
+
+
+def _judges(config: Any) -> Any:
+    if not (judges := kind_of(config).open_judges(config)):
+        raise InputError(f"{NO_BUNDLE}.")
+    return judges
+
+
+def _slowest(config: Any) -> float:
+    return max(each.seconds(RUNS) for each in _judges(config).values())
+
+
+def _timed(config: Any) -> float:
+    """Refuses a station that misses its deadline at any rate."""
+    return kind_of(config).timed(config, _judges(config), None, lambda: None).seconds[0]
 
 
 def _image(former: Former, echo: np.ndarray) -> np.ndarray:
