@@ -1,5 +1,6 @@
 """A line's station file."""
 
+from textwrap import indent
 from typing import Literal, Self
 
 from pydantic import model_validator
@@ -35,11 +36,43 @@ class StationFile(Inspection, Sections):
         return self
 
 
-TEMPLATE = f"""\
-# A cartridge line. `linesift check FILE` validates it, and `linesift hil FILE` runs it against the simulator.
+OUTPUT_TEXTS = {
+    "controller": """\
+output:
+  type: controller      # an I/O controller on a serial link; or plc, or coils
+  device: /dev/serial/by-id/CHANGE-ME
+  counts_per_mm: 1      # of the encoder
+  energise_to: pass     # `reject` for an air jet, which needs belt.lane_mm
+  stay_open: true       # between passed parts that follow each other
+""",
+    "plc": """\
+output:
+  type: plc             # the station is a Modbus TCP server
+  host: 127.0.0.1       # this box's address on the PLC's network
+  port: 5020
+  # allow: [192.0.2.10] # who may connect; needed beyond loopback
+  camera_fired_by: plc  # or station
+  word_order: high_first  # of a 32-bit value; or low_first
+""",
+    "coils": """\
+output:
+  type: coils           # a plain Modbus I/O module, for a belt at constant speed
+  preset: waveshare-relay
+  host: 127.0.0.1       # its address; or device and baud for Modbus RTU
+  outputs: {gate: 0, belt: 1}
+  inputs: {eye: 0, reset: 1, lane: 2}
+""",
+}
+
+
+def line_text(inspection: str = INSPECTION_TEXT, output: str = "controller") -> str:
+    """A commented file. The other outputs follow the chosen one, as comments."""
+    others = indent("".join(text for name, text in OUTPUT_TEXTS.items() if name != output), "# ")
+    return f"""\
+# A line. `linesift check FILE` validates it, and `linesift hil FILE` runs it against the simulator.
 kind: line
 
-{INSPECTION_TEXT}
+{inspection}
 camera:
   type: socket          # frames over TCP; or aravis (GigE Vision, USB3 Vision), or opencv
   host: 127.0.0.1
@@ -55,25 +88,10 @@ belt:                   # distances run along the belt from the photo-eye, which
   dwell_mm: 5           # and this far behind it
   lane_mm: 850          # the good-lane sensor. Without one, nothing notices a stuck gate
 
-output:
-  type: controller      # an I/O controller on a serial link; or plc, or coils
-  device: /dev/serial/by-id/CHANGE-ME
-  counts_per_mm: 1      # of the encoder
-  energise_to: pass     # `reject` for an air jet, which needs belt.lane_mm
-  stay_open: true       # between passed parts that follow each other
-# output:
-#   type: plc           # the station is a Modbus TCP server
-#   host: 127.0.0.1     # this box's address on the PLC's network
-#   port: 5020
-#   allow: [192.0.2.10] # who may connect; needed beyond loopback
-#   camera_fired_by: plc
-# output:
-#   type: coils         # a plain Modbus I/O module, for a belt at constant speed
-#   preset: waveshare-relay
-#   host: 127.0.0.1     # its address; or device and baud for Modbus RTU
-#   outputs: {{gate: 0, belt: 1}}
-#   inputs: {{eye: 0, reset: 1, lane: 2}}
-
+{OUTPUT_TEXTS[output]}{others}
 alarms:
   rejects_in_a_row: 50  # stops the belt until reset; faults count too
 {COMMON_TEXT}"""
+
+
+TEMPLATE = line_text()

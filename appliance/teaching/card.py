@@ -1,10 +1,11 @@
 """What was taught, for the terminal and for the bundle's card."""
 
-import json
+from textwrap import indent
 from typing import Any
 
 import numpy as np
 
+from appliance.config.fitting import fitting_keys
 from appliance.datasets.report import table
 from appliance.detect.bundle import CARD
 from appliance.detect.taught import THRESHOLD
@@ -44,13 +45,7 @@ def facts(lesson: Lesson) -> str:
 
 
 def station_keys(lesson: Lesson, model: str) -> str:
-    """What a station file needs in order to run the bundle."""
-    keys: dict[str, Any] = {"model": model, "subject": lesson.bundle.origin.subject}
-    if lesson.taught.outline:
-        keys["outline"] = summary(lesson)["outline"]
-    elif lesson.taught.patches:
-        keys["views"] = {"kind": "whole", "sensor": lesson.bundle.origin.sensor}
-    return "\n".join(f"    {key}: {json.dumps(value, ensure_ascii=False)}" for key, value in keys.items())
+    return indent(fitting_keys(lesson.bundle, model).rstrip(), "    ")
 
 
 def write_card(lesson: Lesson, command: str) -> None:

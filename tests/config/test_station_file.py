@@ -1,8 +1,10 @@
 import re
+from dataclasses import replace
 
 import pytest
 
 from appliance.config.station import KINDS, load_station
+from appliance.detect.bundle import Origin, load_bundle
 from appliance.errors import InputError
 
 
@@ -35,3 +37,32 @@ def test_a_mistake_is_named_with_its_place(old, new, message, linesift, tmp_path
     path.write_text(linesift("init", "baggage").stdout.replace(old, new))
     with pytest.raises(InputError, match=f"station.yaml.*{message}"):
         load_station(path)
+
+
+@pytest.mark.parametrize("output", ["controller", "plc", "coils"])
+@pytest.mark.parametrize(
+    "origin",
+    [
+        Origin(sensor="cage", subject="no", mm_per_px=0.1),
+        Origin(sensor="camera", subject="Hülse: #2"),
+        Origin(sensor="xray", subject="0750", mm_per_px=0.5),
+    ],
+)
+def test_init_fits_a_line_to_a_bundle_and_notepad_may_save_it(origin, output, linesift, tmp_path):
+    shipped = load_bundle("cartridge")
+    bundle = replace(
+        shipped, folder=tmp_path / "Größe #1", manifest=shipped.manifest.model_copy(update={"origin": origin})
+    )
+    bundle.save()
+    path = tmp_path / "Linie 1.YAML"
+    text = linesift("init", "line", "--model", bundle.folder, "--output", output).stdout
+    path.write_text(text, "utf-8-sig", newline="\r\n")
+    config = load_station(path)
+    assert (config.model, config.subject, config.output.type) == (str(bundle.folder), origin.subject, output)
+    assert (getattr(config.views, "sensor", "cage"), config.views.view_mm_per_px) == (origin.sensor, origin.mm_per_px)
+    assert config.outline is None
+
+
+def test_init_refuses_a_kiosks_bundle_for_a_line(linesift):
+    result = linesift("init", "line", "--model", "body")
+    assert result.exit_code == 2 and "init kiosk" in result.stderr

@@ -1,0 +1,27 @@
+"""The keys with which a line's station file runs a given bundle."""
+
+from typing import Any
+
+import yaml
+
+from appliance.cage.settings import BINNING, CageViews, WholeViews
+from appliance.detect.bundle import Bundle
+from appliance.detect.taught import taught_in
+from appliance.errors import InputError
+
+
+def fitting_keys(bundle: Bundle, model: str) -> str:
+    """As YAML. `model` is how the file is to name the bundle."""
+    origin, taught = bundle.origin, taught_in(bundle)
+    keys: dict[str, Any] = {"model": model, "subject": origin.subject}
+    if origin.sensor == "mmwave":
+        raise InputError(f"{bundle.folder}: is a kiosk's bundle. Use 'linesift init kiosk', and name it as 'model'.")
+    if origin.sensor != "cage":
+        views = WholeViews(sensor=origin.sensor, mm_per_px=origin.mm_per_px)
+        keys["views"] = views.model_dump(include={"kind", "sensor", "mm_per_px"}, exclude_none=True)
+    else:
+        cage = (taught and taught.cage) or CageViews()
+        stated = cage.model_dump(mode="json", exclude_defaults=True)
+        scale = origin.mm_per_px / BINNING if origin.mm_per_px else cage.mm_per_px
+        keys["views"] = {"width": cage.width, "height": cage.height, **stated, "mm_per_px": scale}
+    return yaml.safe_dump(keys, sort_keys=False, default_flow_style=None, allow_unicode=True, width=120)
