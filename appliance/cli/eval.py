@@ -21,20 +21,26 @@ from appliance.cli.options import json_option, model_option, threads_option
 @threads_option
 @json_option
 def command(data: Path, model: str, report: Path | None, threads: int, as_json: bool) -> None:
-    """Score a bundle on DATA, a VOC, YOLO or COCO folder: on its validation split if it has one."""
+    """Score a bundle on DATA, a VOC, YOLO or COCO folder, or one with good/ and bad/ in it.
+
+    Only its validation split is scored, if it has one, and only images that the bundle did not learn from.
+    """
     from appliance.datasets.folder import read_held_out
+    from appliance.datasets.learnt import unseen
     from appliance.datasets.page import report_page
     from appliance.datasets.report import describe
     from appliance.datasets.scoring import look_at_sound, score
     from appliance.detect.bundle import load_bundle
     from appliance.detect.detector import Detector
+    from appliance.files import replacing
 
     bundle = load_bundle(model)
-    samples, sightings = look_at_sound(Detector(bundle, threads), read_held_out(data, flawed=True))
+    new, learnt = unseen(bundle.folder, read_held_out(data, flawed=True))
+    samples, sightings = look_at_sound(Detector(bundle, threads), new)
     scores = score(samples, sightings, bundle.manifest)
-    click.echo(json.dumps(asdict(scores)) if as_json else describe(scores))
+    click.echo(json.dumps({**asdict(scores), "learnt": learnt}) if as_json else describe(scores))
     if report or (not as_json and os.access(".", os.W_OK)):
         report = report or Path(f"eval-{bundle.name}.html")
-        report.parent.mkdir(parents=True, exist_ok=True)
-        report.write_text(report_page(bundle, samples, sightings, scores), "utf-8", "replace")
+        with replacing(report) as file:
+            file.write(report_page(bundle, samples, sightings, scores).encode("utf-8", "replace"))
         click.echo(f"\nThe report is {report}", err=True)

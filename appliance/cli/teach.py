@@ -47,6 +47,7 @@ def command(
     from appliance.station.process import budget_threads
 
     budget_threads(threads)
+    from appliance.datasets.learnt import note_learnt
     from appliance.detect.bundle import MANIFEST, Manifest
     from appliance.settings import load_yaml
     from appliance.teaching.card import facts, station_keys, summary, write_card
@@ -61,6 +62,7 @@ def command(
     out.mkdir(parents=True, exist_ok=True)  # a bad path should fail before the work, not after it
     lesson = teach(tray, out, false_rejects, patches, threads)
     lesson.bundle.save()
+    note_learnt(out, tray.files)
     given = {"out": out.absolute().name, "station": station and station.name, "job": job, **stated, "terms": None}
     given |= {"false_rejects": false_rejects, "patches": lesson.taught.patches}
     words = [word for key, value in given.items() if value for word in (f"--{key.replace('_', '-')}", str(value))]
@@ -71,7 +73,9 @@ def command(
         click.echo(json.dumps(summary(lesson)))
     else:
         keys = station_keys(lesson, str(out.absolute()))
-        click.echo(f"{facts(lesson)}\n\nThe bundle is in {out}. A station file runs it with:\n\n{keys}")
+        start = shlex.join(["linesift", "init", "line", "--model", str(out)])
+        click.echo(f"{facts(lesson)}\n\nThe bundle is in {out}. A station file runs it with:\n\n{keys}\n")
+        click.echo(f"To start a new file: {start} > line.yaml")
 
 
 def _of_station(station: Path, job: int | None) -> tuple["CageViews | WholeViews", dict[str, str]]:

@@ -74,6 +74,10 @@ def _read(sample: Sample) -> np.ndarray:
         raise InputError(sample.flaw)
     pixels = read_image(sample.path)
     extent = np.array(pixels.shape[1::-1])
+    if sample.labels and sample.size == pixels.shape[:2] != pixels.shape[1::-1] and _stored_size(sample) == sample.size:
+        raise InputError(
+            f"{sample.path}: was labelled as it is stored, and its EXIF tag turns it. Remove the tag, or label anew."
+        )
     for name, box in sample.labels:
         low, high = np.reshape(box, (2, 2))
         shown = np.minimum(high, extent) - np.maximum(low, 0)
@@ -81,6 +85,11 @@ def _read(sample: Sample) -> np.ndarray:
             size = "{} x {}".format(*extent)
             raise InputError(f"{sample.path}: the box of '{name}' lies outside the image. Label it at {size}.")
     return pixels
+
+
+def _stored_size(sample: Sample) -> tuple[int, ...]:
+    stored = cv2.imdecode(np.fromfile(sample.path, np.uint8), cv2.IMREAD_UNCHANGED)
+    return () if stored is None else stored.shape[1::-1]
 
 
 def _checked(sample: Sample, pixels: np.ndarray) -> Checked:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
-from appliance.datasets.sample import Label, Sample, make_label, read_text
+from appliance.datasets.sample import Label, Sample, make_label, read_text, stated_size
 from appliance.errors import InputError
 
 
@@ -22,23 +22,31 @@ def read_coco(path: Path) -> tuple[list[Sample], list[str]]:
         flaws = {}
         for number, note in enumerate(content["annotations"], 1):
             try:
-                label = make_label(names[note["category_id"]], _corners(note), f"{path}: annotation {number}")
-                labels[note["image_id"]].append(label)
+                name, place = names[note["category_id"]], f"{path}: annotation {number}"
+                labels[note["image_id"]].append(make_label(name, _corners(note), place, _turn(note)))
             except InputError as error:
                 flaws[note["image_id"]] = str(error)
+        # Roboflow lists the project itself as a first category, above the real ones.
+        above = {category.get("supercategory") for category in content["categories"]}
         return [
             Sample(
                 Path(image["file_name"].replace("\\", "/")),
                 tuple(labels[image["id"]]),
                 str(image["group"]) if "group" in image else None,
                 flaws.get(image["id"], ""),
+                size=stated_size(image.get("width"), image.get("height")),
             )
             for image in content["images"]
-        ], list(names.values())
+        ], [name for name in names.values() if name not in above]
     except KeyError as error:
         raise InputError(f"{path}: the key or id {error} is missing. Export the labels again as COCO.") from None
     except (AttributeError, TypeError, ValueError) as error:
         raise InputError(f"{path}: is not laid out as COCO ({error}). Export the labels again.") from None
+
+
+def _turn(note: dict) -> object:
+    attributes = note.get("attributes")
+    return attributes.get("rotation") if isinstance(attributes, dict) else 0
 
 
 def _corners(note: dict) -> Iterator[float]:

@@ -1,94 +1,93 @@
-"""A labelled folder in any of the usual layouts.
-
-No layout is spelt out. An image belongs to the label file of its own name that shares most of its path, and to the
-split that a folder on that path names. That covers `train/images`, `images/train`, `JPEGImages` and a flat folder.
-"""
+"""A folder of images, labelled or sorted into good and bad, and what it says of where they came from."""
 
 import hashlib
 import logging
 import re
-from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import yaml
 
 from appliance.datasets.audit import Checked, audit
-from appliance.datasets.coco import read_coco
-from appliance.datasets.sample import Sample, read_text
-from appliance.datasets.voc import read_voc
-from appliance.datasets.yolo import class_names, read_yolo
+from appliance.datasets.foreign import refuse_foreign
+from appliance.datasets.learnt import digest
+from appliance.datasets.pairing import labelled
+from appliance.datasets.report import listing
+from appliance.datasets.sample import Sample
+from appliance.datasets.sorting import by_name, says_bad, sort
+from appliance.datasets.splits import by_split
 from appliance.detect.bundle import Origin
 from appliance.errors import InputError
-from appliance.pictures import SUFFIXES, files_under, image_files
+from appliance.pictures import SUFFIXES, files_under
 from appliance.settings import load_yaml
+from appliance.simulated_mark import is_marked
+from appliance.sources.recording import INDEX, read_recording
 
 ORIGIN = "origin.yaml"
 VALIDATION_EVERY = 5
-_SPLIT = re.compile(r"(?:^|_)(train|val|test)(?:ing|id|idation)?\d*$", re.IGNORECASE)
+_MASKS = frozenset({"segmentationclass", "segmentationobject", "ground_truth"})
+_ROBOFLOW = re.compile(r"(.+)\.rf\.[0-9a-f]{32}")
+"""Its augmented copies of one image share the first part."""
 log = logging.getLogger(__name__)
 
 
-def read_folder(root: Path) -> list[Sample]:
-    """Every labelled image below `root`. The first bad label is an error."""
-    samples, _ = _read(root)
-    if flaw := next((sample.flaw for sample in samples if sample.flaw), None):
+def read_folder(root: Path, flawed: bool = False) -> list[Sample]:
+    """Every labelled or sorted image below `root`. With `flawed`, one with a bad label is given rather than refused."""
+    samples, _ = _read(root, says_bad(root.resolve().name))
+    if not flawed and (flaw := next((sample.flaw for sample in samples if sample.flaw), None)):
         raise InputError(flaw)
     return samples
 
 
-def _read(root: Path) -> tuple[list[Sample], list[str]]:
-    """The samples, flawed ones too, and the classes that the folder declares."""
-    if not root.is_dir():
-        raise InputError(f"{root}: is not a folder. Give the folder that holds the images and their labels.")
-    files = files_under(root)
-    images = [file for file in files if file.suffix.lower() in SUFFIXES]
-    if not images:
-        raise InputError(f"{root}: holds no image. Give the folder that holds the images and their labels.")
-    samples, named = _from_sidecars(root, images, files) or _from_coco(root, images, files)
-    if not samples:
-        raise InputError(f"{root}: holds no labels for its images. Export them as Pascal VOC, YOLO or COCO.")
-    return [replace(sample, labels=tuple(dict.fromkeys(sample.labels))) for sample in samples], named
+def read_held_out(root: Path, flawed: bool = False) -> list[Sample]:
+    """What to score a bundle on: the validation split, else the test split, else all of the folder."""
+    samples = read_folder(root, flawed)
+    splits = by_split(root, samples)
+    return splits["val"] or splits["test"] or samples
+
+
+def read_unheld(root: Path) -> list[Sample]:
+    """The images outside any `val` or `test` split, flawed ones too. With no labels or sorting, all are good."""
+    splits = by_split(root, _read(root, False)[0])
+    return splits["train"] + splits[None]
 
 
 def read_splits(root: Path) -> tuple[list[Checked], list[Sample]]:
     """The sound training and validation samples. No item is in both, and a `test` split is in neither."""
-    samples, named = _read(root)
-    splits = _by_split(root, samples)
+    samples, named = _read(root, False)
+    if not any(sample.labels or sample.flaw for sample in samples):
+        raise InputError(
+            f"{root}: holds no labels for its images. Export them as Pascal VOC, YOLO or COCO, or learn from the good "
+            "ones alone with 'linesift teach'."
+        )
+    if unboxed := [sample.path for sample in samples if sample.bad]:
+        log.warning("%d images of bad parts have no box and are left out, such as %s", len(unboxed), unboxed[0])
+    splits = by_split(root, [sample for sample in samples if not sample.bad])
     train, val = splits["train"] or splits[None], splits["val"]
     if not val:
-        keys = {each.path: _digest(each.group.encode() if each.group else each.path.read_bytes()) for each in train}
-        # Sorting by class first deals every class, and the good items, evenly into both splits.
-        ordered = sorted(train, key=lambda sample: (sorted({name for name, _ in sample.labels}), keys[sample.path]))
-        held = set(list(dict.fromkeys(keys[sample.path] for sample in ordered))[::VALIDATION_EVERY])
-        val = [sample for sample in train if keys[sample.path] in held]
-        train = [sample for sample in train if keys[sample.path] not in held]
+        train, val = _hold_out(train)
     checked, val = audit(train, val, named)
     if not any(each.sample.labels for each in checked) or not any(sample.labels for sample in val):
         raise InputError(f"{root}: training and validation each need an image with a box. Label more images.")
     return checked, val
 
 
-def read_held_out(root: Path, flawed: bool = False) -> list[Sample]:
-    """What to score a bundle on: the validation split where the folder has one, else all of it.
-
-    With `flawed`, a sample with a bad label is given rather than refused.
-    """
-    splits = _by_split(root, _read(root)[0] if flawed else read_folder(root))
-    return splits["val"] or [sample for samples in splits.values() for sample in samples]
-
-
-def read_unheld(root: Path) -> list[Sample]:
-    """The images outside any `val` or `test` split, flawed ones too. The folder need have no labels."""
-    images, files = image_files([root]), files_under(root)
-    samples, _ = _from_sidecars(root, images, files) or _from_coco(root, images, files)
-    splits = _by_split(root, samples or [Sample(image, ()) for image in images])
-    return splits["train"] + splits[None]
-
-
 def read_origin(root: Path) -> Origin:
-    return load_yaml(root / ORIGIN, Origin) if (root / ORIGIN).exists() else Origin()
+    """Simulated data is never taken for real. Users point at a subfolder, join folders and copy pictures about."""
+    places, files = [root.resolve(), *root.resolve().parents[:2]], files_under(root)
+    above = [place / name for place in places for name in (ORIGIN, INDEX) if (place / name).exists()]
+    near = next((load_yaml(file, Origin) for file in above if file.name == ORIGIN), None)
+    below = {load_yaml(file, Origin) for file in files if file.name == ORIGIN}
+    simulated = (
+        any(each.simulated for each in below)
+        or any(
+            take.simulated for file in (*above, *files) if file.name == INDEX for take in read_recording(file.parent)
+        )
+        or any(is_marked(file) for file in files if file.suffix.lower() in SUFFIXES)
+    )
+    origin = near or (below.pop() if len(below) == 1 else Origin())
+    return origin.model_copy(update={"simulated": True}) if simulated else origin
 
 
 def write_origin(root: Path, origin: Origin) -> None:
@@ -96,75 +95,67 @@ def write_origin(root: Path, origin: Origin) -> None:
     (root / ORIGIN).write_text(yaml.safe_dump(origin.model_dump(), sort_keys=False, allow_unicode=True), "utf-8")
 
 
-def _digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()
-
-
-def _split_of(root: Path, path: Path) -> str | None:
-    names = (_SPLIT.search(part) for part in path.parent.relative_to(root).parts)
-    return next((name[1].lower() for name in names if name), None)
-
-
-def _by_split(root: Path, samples: list[Sample]) -> dict[str | None, list[Sample]]:
-    lists = {split: root / "ImageSets" / "Main" / f"{split}.txt" for split in ("train", "test", "val")}
-    listed = {
-        stem.strip(): split for split, file in lists.items() if file.exists() for stem in read_text(file).splitlines()
-    }
-    splits = defaultdict(list)
-    for sample in samples:
-        splits[listed.get(sample.path.stem) or _split_of(root, sample.path)].append(sample)
-    return splits
-
-
-def _index(files: Iterable[Path], key: Callable[[Path], str]) -> dict[str, list[Path]]:
-    index = defaultdict(list)
-    for file in files:
-        index[key(file).casefold()].append(file)
-    return index
-
-
-def _nearest(root: Path, path: Path, candidates: list[Path]) -> Path | None:
-    split = _split_of(root, path)
-    fitting = (other for other in candidates if split is None or _split_of(root, other) in (split, None))
-    return max(fitting, key=lambda other: len(set(other.parts) & set(path.parts)), default=None)
-
-
-def _from_sidecars(root: Path, images: list[Path], files: list[Path]) -> tuple[list[Sample], list[str]] | None:
-    for suffix in (".xml", ".txt"):
-        index = _index((file for file in files if file.suffix.lower() == suffix), lambda file: file.stem)
-        pairs = {image: _nearest(root, image, index[image.stem.casefold()]) for image in images}
-        found = {image: file for image, file in pairs.items() if file}
-        if found:
-            break
+def _read(root: Path, all_bad: bool | None) -> tuple[list[Sample], list[str]]:
+    """The samples, flawed ones too, and the classes declared. `all_bad` holds where nothing else tells them apart."""
+    if not root.is_dir():
+        raise InputError(f"{root}: is not a folder. Give the folder that holds the images.")
+    depth = len(root.parts)
+    files = [file for file in files_under(root) if _MASKS.isdisjoint(map(str.lower, file.parts[depth:-1]))]
+    images = [file for file in files if file.suffix.lower() in SUFFIXES]
+    if not images:
+        raise InputError(f"{root}: holds no image. Give a folder of {', '.join(sorted(SUFFIXES))} files.")
+    found, named, rest_good = labelled(root, images, files)
+    if found:
+        found |= _unlabelled(root, images, found, rest_good)
     else:
-        return None
-    if len(found) < len(images):
-        first = next(image for image in images if image not in found)
-        log.warning("%d images have no label file and count as good items, such as %s", len(images) - len(found), first)
-    names = {} if suffix == ".xml" else class_names(next(iter(found.values())))
-
-    def sample(image: Path) -> Sample:
-        if not (file := found.get(image)):
-            return Sample(image, ())
-        try:
-            return Sample(image, tuple(read_voc(file) if suffix == ".xml" else read_yolo(file, image, names)))
-        except InputError as error:
-            return Sample(image, (), flaw=str(error))
-
-    return [sample(image) for image in images], list(names.values())
+        refuse_foreign(files)
+        found = {image: Sample(image, (), bad=bad) for image, bad in _sorted(root, images, all_bad).items()}
+    _name_some([image for image in images if image not in found], "are neither labelled nor sorted, and are left out")
+    return [_tidy(found[image]) for image in images if image in found], named
 
 
-def _from_coco(root: Path, images: list[Path], files: list[Path]) -> tuple[list[Sample], list[str]]:
-    index = _index(images, lambda image: image.name)
-    samples, named = {}, []
-    for file in (file for file in files if file.suffix.lower() == ".json"):
-        listed, names = read_coco(file)
-        named += names
-        for sample in listed:
-            # `instances_val2017.json` names its split as a folder would.
-            spelt = file.with_suffix("") / sample.path.as_posix().lstrip("/")
-            image = _nearest(root, spelt, index[sample.path.name.casefold()])
-            if image is None:
-                raise InputError(f"{file}: labels {sample.path}, which is not under {root}. Copy the image there.")
-            samples[image] = replace(sample, path=image)
-    return list(samples.values()), named
+def _unlabelled(root: Path, images: list[Path], found: dict[Path, Sample], rest_good: bool) -> dict[Path, Sample]:
+    named = by_name(root, images)
+    if len(named) == len(images) and all(named.values()):  # `pcb-defects` is the name of the set, and sorts nothing
+        named = {}
+    rest = [image for image in images if image not in found and (rest_good or image in named)]
+    _name_some([image for image in rest if image not in named], "have no label file and count as good items")
+    return {image: Sample(image, (), bad=named.get(image, False)) for image in rest}
+
+
+def _sorted(root: Path, images: list[Path], all_bad: bool | None) -> dict[Path, bool]:
+    if known := sort(root, images):
+        folders = sorted({str(image.parent.relative_to(root)) for image, bad in known.items() if bad})
+        if folders:
+            log.info("the images in these folders are taken for bad parts: %s", listing(folders))
+        return known
+    if all_bad is None:
+        raise InputError(
+            f"{root}: holds no labels for its images. Sort them into folders named 'good' and 'bad', or export labels "
+            "as Pascal VOC, YOLO or COCO."
+        )
+    if all_bad:
+        log.info("by the folder's name, all its images are taken for bad parts")
+    return dict.fromkeys(images, all_bad)
+
+
+def _name_some(images: Sequence[Path], what: str) -> None:
+    if images:
+        log.warning("%d images %s, such as %s", len(images), what, images[0])
+
+
+def _tidy(sample: Sample) -> Sample:
+    copy = _ROBOFLOW.fullmatch(sample.path.stem)
+    return replace(sample, labels=tuple(dict.fromkeys(sample.labels)), group=sample.group or (copy and copy[1]))
+
+
+def _hold_out(samples: list[Sample]) -> tuple[list[Sample], list[Sample]]:
+    keys = {
+        each.path: hashlib.sha256(each.group.encode()).hexdigest() if each.group else digest(each.path)
+        for each in samples
+    }
+    # Sorting by class first deals every class, and the good items, evenly into both splits.
+    ordered = sorted(samples, key=lambda sample: (sorted({name for name, _ in sample.labels}), keys[sample.path]))
+    held = set(list(dict.fromkeys(keys[sample.path] for sample in ordered))[::VALIDATION_EVERY])
+    train, val = ([each for each in samples if (keys[each.path] in held) == side] for side in (False, True))
+    return train, val

@@ -30,6 +30,8 @@ def over_threshold(sighting: Sighting, manifest: Manifest) -> tuple[Detection, .
 
 def pair_up(sample: Sample, detections: Sequence[Detection]) -> list[Pair]:
     """Each detection, best first, takes the free label that it overlaps most by IoU 0.5, its own class first."""
+    if sample.bad:
+        return []
     iou = overlaps(*(np.reshape([each.box for each in side], (-1, 4)) for side in (detections, sample.labels)))
     free, pairs = dict(enumerate(sample.labels)), []
     for row, found in zip(iou, detections, strict=True):

@@ -36,14 +36,19 @@ def report_page(bundle: Bundle, samples: Sequence[Sample], sightings: Sequence[S
         f"<h1>{escape(bundle.name)} on {len(samples)} images</h1>",
         "<p>This bundle was trained on simulated data.</p>" * bundle.origin.simulated,
         f"<ul>{''.join(f'<li>{escape(line)}' for line in summary(scores))}</ul>",
-        _table(class_rows(scores)),
-        f"<div class=row><section><h2>Precision against recall, at IoU 0.5</h2>{_curves(scores, samples, sightings)}",
-        f"</section><section><h2>Misses against false rejects</h2>{_trade(bundle, sightings, defective)}",
-        "</section></div>",
-        f"<h2>Confusion matrix</h2>{_matrix(confusion(samples, sightings, bundle.manifest), list(scores.classes))}",
+        f"<section><h2>Misses against false rejects</h2>{_trade(bundle, sightings, defective)}</section>",
+        *(_boxes(bundle, samples, sightings, scores) if scores.has_boxes else ()),
         *map(_gallery, headings, mistakes(samples, sightings, defective, bundle.manifest)),
     ]
     return "\n".join(parts)
+
+
+def _boxes(bundle: Bundle, samples: Sequence[Sample], sightings: Sequence[Sighting], scores: Scores) -> list[str]:
+    return [
+        f"<h2>Classes</h2>{_table(class_rows(scores))}",
+        f"<section><h2>Precision against recall, at IoU 0.5</h2>{_curves(scores, samples, sightings)}</section>",
+        f"<h2>Confusion matrix</h2>{_matrix(confusion(samples, sightings, bundle.manifest), list(scores.classes))}",
+    ]
 
 
 def _table(rows: Sequence[Sequence[object]]) -> str:

@@ -2,11 +2,17 @@
 
 from collections.abc import Sequence
 
-from appliance.datasets.scoring import Scores
+from appliance.datasets.scoring import UNKNOWN, Scores
+
+_SHOWN = 8
 
 
 def figure(value: float | None, form: str = ".3f") -> str:
     return "-" if value is None else format(value, form)
+
+
+def listing(names: Sequence[str]) -> str:
+    return ", ".join(names[:_SHOWN]) + f" and {len(names) - _SHOWN} more" * (len(names) > _SHOWN)
 
 
 def table(rows: Sequence[Sequence[object]]) -> str:
@@ -25,14 +31,21 @@ def class_rows(scores: Scores) -> list[tuple[object, ...]]:
 
 
 def summary(scores: Scores) -> list[str]:
-    return [
-        f"mAP50 {figure(scores.map50)}, mAP70 {figure(scores.map70)}, mAP50-95 {figure(scores.map50_95)}",
-        f"mAP50 of small objects, up to 32 x 32 pixels: {figure(scores.map50_small)}",
+    images = [
         f"missed: {figure(scores.missed, '.1%')} of {scores.defective} defective images",
         f"rejected: {figure(scores.false_rejects, '.1%')} of {scores.images - scores.defective} good images",
         f"AUROC of the score between them: {figure(scores.auroc)}",
     ]
+    if not scores.has_boxes:
+        known = listing([name for name, row in scores.classes.items() if row.threshold < UNKNOWN])
+        return [*images, f"boxes are not scored, as no label names one of the bundle's classes: {known}"]
+    return [
+        f"mAP50 {figure(scores.map50)}, mAP70 {figure(scores.map70)}, mAP50-95 {figure(scores.map50_95)}",
+        f"mAP50 of small objects, up to 32 x 32 pixels: {figure(scores.map50_small)}",
+        *images,
+    ]
 
 
 def describe(scores: Scores) -> str:
-    return "\n- ".join([table(class_rows(scores)) + "\n", *summary(scores)])
+    lines = "\n".join(f"- {line}" for line in summary(scores))
+    return f"{table(class_rows(scores))}\n\n{lines}" if scores.has_boxes else lines

@@ -19,26 +19,43 @@ class Label(NamedTuple):
 class Sample:
     """An image without labels shows a good item. Images of one `group` show the same item, and are never split.
 
-    `flaw` says what is wrong with its labels, which are then not to be used.
+    `flaw` says what is wrong with its labels, which are then not to be used. `bad` is for an item that is known to be
+    defective and has no box. `size` is the width and height that the labelling tool saw, if it says.
     """
 
     path: Path
     labels: tuple[Label, ...]
     group: str | None = None
     flaw: str = ""
+    bad: bool = False
+    size: tuple[int, int] | None = None
 
 
-def make_label(name: str, corners: Iterable[Any], place: str) -> Label:
-    """A label from a file's four corner values, which a tool may have written in the order they were dragged."""
+def make_label(name: str, corners: Iterable[Any], place: str, turn_deg: Any = 0) -> Label:
+    """A label from a file's four corner values, which a tool may have written in the order they were dragged.
+
+    A box that was then turned about its centre, as CVAT allows, gives the upright box round it.
+    """
     if not name:
         raise InputError(f"{place}: has no class name. Name it, or delete it.")
     try:
         x0, y0, x1, y1 = box = tuple(float(corner) for corner in corners)
+        turn = math.radians(float(turn_deg or 0))
+        cos, sin = abs(math.cos(turn)), abs(math.sin(turn))
     except (TypeError, ValueError):
         box = (math.nan,)
-    if not all(map(math.isfinite, box)):
+    if not all(map(math.isfinite, box)) or math.isnan(turn):
         raise InputError(f"{place}: the box of '{name}' is not four numbers. Write them like 12.5, or delete the box.")
-    return Label(name, (min(x0, x1), min(y0, y1), max(x0, x1), max(y0, y1)))
+    width, height = abs(x1 - x0), abs(y1 - y0)
+    wider, taller = (width * (cos - 1) + height * sin) / 2, (height * (cos - 1) + width * sin) / 2
+    return Label(name, (min(x0, x1) - wider, min(y0, y1) - taller, max(x0, x1) + wider, max(y0, y1) + taller))
+
+
+def stated_size(width: Any, height: Any) -> tuple[int, int] | None:
+    try:
+        return int(width), int(height)
+    except (TypeError, ValueError, OverflowError):
+        return None
 
 
 def read_text(path: Path) -> str:

@@ -16,6 +16,8 @@ from appliance.records import Verdict
 FLOOR = 0.001
 IOUS = np.linspace(0.5, 0.95, 10)
 SMALL_AREA = 32 * 32
+UNKNOWN = 1.0
+"""The threshold of a class that the bundle lacks."""
 _AT_70 = 4
 
 
@@ -58,7 +60,7 @@ class ClassScores:
 
 @dataclass(frozen=True)
 class Scores:
-    """An image is defective if it has a label that rejects, and is caught by any detection that rejects."""
+    """An image is defective if it is sorted as bad or has a label that rejects. Any rejecting detection catches it."""
 
     images: int
     defective: int
@@ -70,6 +72,11 @@ class Scores:
     missed: float | None
     false_rejects: float | None
     classes: dict[str, ClassScores]
+
+    @property
+    def has_boxes(self) -> bool:
+        """Some label is of a class that the bundle knows, so its boxes can be right."""
+        return any(row.objects and row.threshold < UNKNOWN for row in self.classes.values())
 
 
 def look(detector: Detector, samples: Iterable[Sample]) -> list[Sighting]:
@@ -89,8 +96,11 @@ def _look(detector: Detector, pixels: np.ndarray) -> Sighting:
 
 def curve(name: str, samples: Sequence[Sample], sightings: Sequence[Sighting], largest: float = np.inf) -> Curve:
     """Of the objects whose area is at most `largest`."""
-    scores, hits, counts, objects = [], [], [], 0
+    none = np.zeros((len(IOUS), 0), bool)
+    scores, hits, counts, objects = [], [none], [none], 0
     for sample, sighting in zip(samples, sightings, strict=True):
+        if sample.bad:  # nobody said where its defect is, so no box on it is right or wrong
+            continue
         truth = np.array([box for label, box in sample.labels if label == name]).reshape(-1, 4)
         found = [detection for detection in sighting.detections if detection.label == name]
         boxes = np.array([detection.box for detection in found]).reshape(-1, 4)
@@ -115,13 +125,13 @@ def auroc(defective: np.ndarray, good: np.ndarray) -> float | None:
 def is_defective(samples: Sequence[Sample], manifest: Manifest) -> np.ndarray:
     """A label that the bundle does not know counts as a defect: nobody declared it harmless."""
     harmless = set(manifest.classes) - set(manifest.rejecting)
-    return np.array([any(name not in harmless for name, _ in sample.labels) for sample in samples])
+    return np.array([each.bad or any(name not in harmless for name, _ in each.labels) for each in samples])
 
 
 def score(samples: Sequence[Sample], sightings: Sequence[Sighting], manifest: Manifest) -> Scores:
     classes, averages, small = {}, [], []
     for name in dict.fromkeys([*manifest.classes, *(name for sample in samples for name, _ in sample.labels)]):
-        ranked, threshold = curve(name, samples, sightings), manifest.thresholds.get(name, 1.0)
+        ranked, threshold = curve(name, samples, sightings), manifest.thresholds.get(name, UNKNOWN)
         hits, ap50, ap70 = ranked.hits[0, ranked.scores >= threshold], None, None
         if (little := curve(name, samples, sightings, SMALL_AREA)).objects:
             small.append(little.average_precision()[0])

@@ -1,4 +1,4 @@
-"""Pascal VOC: an XML file an image, matched by file name. Its `<filename>` and `<size>` are too often wrong to use."""
+"""Pascal VOC: an XML file an image, matched by file name. Its `<filename>` is too often wrong to use."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from appliance.datasets.sample import Label, make_label
+from appliance.datasets.sample import Sample, make_label, stated_size
 from appliance.errors import InputError
 from appliance.pictures import write_image
 from appliance.records import Box
@@ -14,7 +14,7 @@ from appliance.records import Box
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 
-def read_voc(path: Path) -> list[Label]:
+def read_voc(path: Path, image: Path) -> Sample:
     try:
         root = ElementTree.parse(path).getroot()
     except (ElementTree.ParseError, ValueError, LookupError) as error:
@@ -24,12 +24,15 @@ def read_voc(path: Path) -> list[Label]:
     labels = []
     for number, item in enumerate(root.iterfind("object"), 1):
         name, place = item.findtext("name", "").strip(), f"{path}: object {number}"
-        labels.append(make_label(name, (item.findtext(f"bndbox/{corner}") for corner in _CORNERS), place))
-    return labels
+        corners = (item.findtext(f"bndbox/{corner}") for corner in _CORNERS)
+        labels.append(make_label(name, corners, place, item.findtext("attributes/attribute[name='rotation']/value")))
+    return Sample(image, tuple(labels), size=stated_size(root.findtext("size/width"), root.findtext("size/height")))
 
 
-def write_voc(split: Path, name: str, pixels: np.ndarray, labels: Iterable[tuple[str, Box]]) -> None:
-    write_image(split / "JPEGImages" / f"{name}.png", pixels)
+def write_voc(
+    split: Path, name: str, pixels: np.ndarray, labels: Iterable[tuple[str, Box]], simulated: bool = False
+) -> None:
+    write_image(split / "JPEGImages" / f"{name}.png", pixels, simulated)
     write_labels(split / "Annotations" / f"{name}.xml", f"{name}.png", pixels, labels)
 
 

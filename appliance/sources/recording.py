@@ -3,12 +3,14 @@
 The index is written line by line, after the frame's file, so a recording that was cut short is still whole.
 """
 
+import codecs
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
 from pydantic import BaseModel, ValidationError, field_validator
 
 from appliance.errors import InputError
+from appliance.files import write_whole
 from appliance.pictures import image_files
 from appliance.records import Verdict
 
@@ -55,7 +57,7 @@ def read_recording(folder: Path) -> list[Take]:
     if index.stat().st_size > MAX_INDEX_BYTES:
         raise InputError(f"{index}: over {MAX_INDEX_BYTES >> 20} MiB. Split the recording.")
     takes = []
-    for number, line in enumerate(index.read_text("utf-8-sig", "replace").split("\n"), 1):
+    for number, line in enumerate(index.read_bytes().removeprefix(codecs.BOM_UTF8).splitlines(), 1):
         try:
             takes += [Take.model_validate_json(line)] if line.strip() else []
         except ValidationError as error:
@@ -68,6 +70,4 @@ def read_recording(folder: Path) -> list[Take]:
 
 
 def write_index(folder: Path, takes: Iterable[Take]) -> None:
-    draft = (folder / INDEX).with_suffix(".part")
-    draft.write_text("".join(take.line() for take in takes), "utf-8")
-    draft.replace(folder / INDEX)
+    write_whole(folder / INDEX, "".join(take.line() for take in takes).encode(), 0o644)

@@ -13,7 +13,7 @@ from pathlib import Path
 from appliance.cage.quality import Unusable
 from appliance.cage.settings import CageViews
 from appliance.cage.surface import Surface
-from appliance.datasets.folder import write_origin
+from appliance.datasets.folder import read_origin, write_origin
 from appliance.decide.events import BadFrame, CameraState, SourceEvent
 from appliance.detect.bundle import Origin
 from appliance.errors import InputError
@@ -75,7 +75,7 @@ def _save(event: Frame | BadFrame, out: Path, number: int, started: float, simul
     out.mkdir(parents=True, exist_ok=True)
     if isinstance(event, Frame):
         take.file = f"{FRAMES}/{number:06}.bmp"  # compressing sensor noise would take longer than a part does
-        write_image(out / take.file, event.pixels)
+        write_image(out / take.file, event.pixels, simulated)
     else:
         take.flaw = event.reason
     with (out / INDEX).open("a", encoding="utf-8") as index:
@@ -94,7 +94,7 @@ def judge_takes(judge: Judge, folder: Path, takes: Sequence[Take]) -> Iterator[t
 
 def save_views(cage: CageViews, subject: str, folder: Path, takes: Sequence[Take], out: Path) -> int:
     """Write what the detector would see of each usable frame, to be labelled and trained on, and count those frames."""
-    simulated, usable = any(take.simulated for take in takes), 0
+    simulated, usable = read_origin(folder).simulated, 0
     write_origin(out, Origin(sensor="cage", subject=subject, mm_per_px=cage.view_mm_per_px, simulated=simulated))
     for file in progress([take.file for take in takes if take.file], "cutting views"):
         try:
@@ -104,5 +104,5 @@ def save_views(cage: CageViews, subject: str, folder: Path, takes: Sequence[Take
             continue
         usable += 1
         for number, view in enumerate(views):
-            write_image(out / f"{view_name(file, number)}.png", view)
+            write_image(out / f"{view_name(file, number)}.png", view, simulated)
     return usable

@@ -1,14 +1,13 @@
 """The good parts in a folder, in whatever form a user has them: a recording, cage frames, views or other pictures.
 
-What is known to be bad, or is held back for scoring, is never learnt. Nor is simulated data ever taken for real: its
-mark is looked for above the folder too, since users point at the subfolder that holds the pictures.
+What is known to be bad, or is held back for scoring, is never learnt.
 """
 
 import logging
 import math
 import re
 import zlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,7 +18,8 @@ import numpy as np
 from appliance.cage.quality import Unusable
 from appliance.cage.settings import BINNING, MAX_SIDE, MIN_STRIP, VIEWS, CageViews, WholeViews
 from appliance.cage.surface import Surface
-from appliance.datasets.folder import ORIGIN, read_origin, read_unheld
+from appliance.datasets.folder import read_origin, read_unheld
+from appliance.datasets.report import listing
 from appliance.datasets.sample import Sample
 from appliance.detect.bundle import Origin
 from appliance.detect.preprocess import Preprocess
@@ -27,7 +27,6 @@ from appliance.detect.taught import PATCH
 from appliance.errors import InputError
 from appliance.pictures import read_image
 from appliance.progress import progress
-from appliance.sources.recording import INDEX, read_recording
 from appliance.teaching.marks import is_view
 
 MOST_CAGE_PARTS, MOST_PICTURES = 300, 1000
@@ -51,13 +50,14 @@ class Example:
 
 @dataclass(frozen=True, slots=True)
 class Tray:
-    """`cage` is the frames' layout, if they are cage frames."""
+    """`cage` is the frames' layout, if they are cage frames. `files` are those that were taken for good."""
 
     origin: Origin
     preprocess: Preprocess
     in_views: bool
     cage: CageViews | None
     examples: list[Example] = field(default_factory=list)
+    files: list[Path] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
 
@@ -72,7 +72,7 @@ def read_tray(folder: Path, views: CageViews | WholeViews | None, stated: Mappin
     probes = _readable(samples[:: max(1, len(samples) // _PROBES)])
     if not probes:
         raise InputError(f"{folder}: has no readable image outside 'val' and 'test'. Give a folder of good parts.")
-    origin = _origin(folder).model_copy(update=stated)
+    origin = read_origin(folder).model_copy(update=stated)
     if views:
         sensor = "cage" if isinstance(views, CageViews) else views.sensor
         origin = origin.model_copy(update={"sensor": sensor, "mm_per_px": views.view_mm_per_px or origin.mm_per_px})
@@ -83,9 +83,11 @@ def read_tray(folder: Path, views: CageViews | WholeViews | None, stated: Mappin
     for sample in samples:
         named = tray.in_views and not tray.cage and _VIEW_NAME.fullmatch(sample.path.stem)
         parts[sample.path.with_name(named[1]) if named else sample.path].append(sample)
-    good = [part for part in parts.values() if not any(sample.labels or sample.flaw for sample in part)]
+    good = [part for part in parts.values() if not any(sample.labels or sample.bad or sample.flaw for sample in part)]
     if len(good) < len(parts):
-        log.info("%d parts are labelled as defective, and are left out", len(parts) - len(good))
+        log.info("%d parts are defective, and are left out. 'linesift eval' scores on them", len(parts) - len(good))
+    if len(folders := Counter(str(part[0].path.parent.relative_to(folder)) for part in good)) > 1:
+        log.info("taken for good: %s", listing([f"{count} in {name}" for name, count in folders.items()]))
     most = MOST_CAGE_PARTS if tray.in_views else MOST_PICTURES
     if len(good) > most:
         log.info("of %d parts, %d are taken at even steps", len(good), most)
@@ -142,17 +144,6 @@ def _whole_tray(folder: Path, probes: list[np.ndarray], origin: Origin, patches:
     return Tray(origin, Preprocess(channels=3 if colour else 1, size=size), False, None)
 
 
-def _origin(folder: Path) -> Origin:
-    places = [folder.resolve(), *folder.resolve().parents[:2]]
-    origin = next((read_origin(place) for place in places if (place / ORIGIN).exists()), Origin())
-    indexes = {*folder.rglob(INDEX), *(place / INDEX for place in places if (place / INDEX).exists())}
-    marks = [read_origin(file.parent) for file in folder.rglob(ORIGIN)]
-    simulated = any(mark.simulated for mark in marks) or any(
-        take.simulated for index in indexes for take in read_recording(index.parent)
-    )
-    return origin.model_copy(update={"simulated": True}) if simulated else origin
-
-
 def _cage_of(probes: list[np.ndarray], mm_per_px: float | None) -> CageViews | None:
     """The plain layout in which most of these pictures show four views of one part, if there is one."""
     height, width = probes[0].shape[:2]
@@ -188,6 +179,7 @@ def _fill(tray: Tray, folder: Path, parts: list[list[Sample]]) -> None:
             digest = zlib.crc32(b"".join(pixels.tobytes() for pixels in example.pictures))
             copies += digest in seen
             tray.examples.extend([] if digest in seen else [example])
+            tray.files.extend(sample.path for sample in part)
             seen.add(digest)
     if copies:
         tray.warnings.append(f"left out {copies} images that are copies of others.")

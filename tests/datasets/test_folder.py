@@ -131,3 +131,9 @@ def test_images_without_labels_are_refused(tmp_path):
 def test_public_sets_open_by_their_validation_folder(real_data, name, count, classes):
     samples = read_held_out(real_data / name / "val")
     assert (len(samples), len({label.name for sample in samples for label in sample.labels})) == (count, classes)
+
+
+def test_a_folder_with_no_validation_split_is_scored_on_its_test_split(tmp_path):
+    voc_by_split(tmp_path, "train", picture(0), picture(1))
+    voc_by_split(tmp_path, "test", picture(2), picture(3))
+    assert {sample.path.parent.parent.name for sample in read_held_out(tmp_path)} == {"test"}

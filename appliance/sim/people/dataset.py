@@ -44,9 +44,8 @@ def write_dataset(out: Path, items: int, seed: int, scanners: Sequence[ScannerSe
         rng = np.random.default_rng([STREAM, seed, item])
         pictures = studios[scanner].pictures(rng, _load(rng, held_out))
         for side, (pixels, labels) in zip(SIDES, pictures, strict=True):
-            write_voc(
-                out / ("val" if held_out else "train"), f"{seed}-{item:05}-{scanner.geometry}-{side}", pixels, labels
-            )
+            name = f"{seed}-{item:05}-{scanner.geometry}-{side}"
+            write_voc(out / ("val" if held_out else "train"), name, pixels, labels, simulated=True)
 
 
 def _load(rng: np.random.Generator, held_out: bool) -> list[tuple[str, int]]:

@@ -1,0 +1,125 @@
+"""Which labels belong to which image.
+
+No layout is spelt out. Labels go to the image of their name that shares most of their path, in the same split. That
+covers `train/images`, `images/train`, `JPEGImages`, a flat folder, and a folder a lot with the same names in each.
+"""
+
+import logging
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import cache, partial
+from pathlib import Path
+from urllib.parse import unquote
+
+from appliance.datasets.coco import read_coco
+from appliance.datasets.sample import Sample
+from appliance.datasets.sorting import by_name
+from appliance.datasets.splits import split_named, split_of
+from appliance.datasets.voc import read_voc
+from appliance.datasets.yolo import NAME_FILES, class_names, read_yolo
+from appliance.errors import InputError
+from appliance.pictures import SUFFIXES
+
+_UPLOAD = re.compile(r"^[0-9a-f]{8}(-|__)")
+"""Label Studio puts this before the name of a file that it was given."""
+_NO_LABELS = re.compile(r"readme|licen[cs]e|labelmap|default$|trainval$", re.IGNORECASE)
+log = logging.getLogger(__name__)
+
+
+class _Images:
+    def __init__(self, root: Path, images: Sequence[Path]) -> None:
+        self._root, self._exact, self._loose = root, defaultdict(list), defaultdict(list)
+        self._good = {image for image, bad in by_name(root, images).items() if not bad}
+        for image in images:
+            self._exact[image.stem.casefold()].append(image)
+            self._loose[_loosely(image.stem)].append(image)
+
+    def meant_by(self, path: Path) -> list[Path]:
+        """The images that labels at `path` fit best. A name that a tool has changed counts only if no other does."""
+        split, parts = split_of(self._root, path), set(path.parts)
+        named = self._exact.get(path.stem.casefold()) or self._loose.get(_loosely(_UPLOAD.sub("", path.stem)), [])
+        fits = {
+            image: (len(parts.intersection(image.parts)), image not in self._good)
+            for image in named
+            if split is None or split_of(self._root, image) in (split, None)
+        }
+        best = max(fits.values(), default=None)
+        return [image for image, fit in fits.items() if fit == best]
+
+
+def _loosely(stem: str) -> str:
+    """Without what an upload or another system does to a name, nor the extension in `a.jpg.xml`."""
+    name = unicodedata.normalize("NFC", unquote(stem)).casefold().replace(" ", "_")
+    bare, dot, suffix = name.rpartition(".")
+    return re.sub(r"[^\w.-]", "", bare if dot + suffix in SUFFIXES else name)
+
+
+def labelled(root: Path, images: Sequence[Path], files: Sequence[Path]) -> tuple[dict[Path, Sample], list[str], bool]:
+    """The images that have labels, the classes declared, and whether an image with none may be taken for good."""
+    index = _Images(root, images)
+    samples, named = _from_sidecars(root, index, files)
+    return (samples, named, True) if samples else (*_from_coco(root, index, files), False)
+
+
+def _from_sidecars(root: Path, index: _Images, files: Iterable[Path]) -> tuple[dict[Path, Sample], list[str]]:
+    """LabelImg changes format at a click, so one folder may hold both kinds."""
+    offers, doubts, strays = defaultdict(list), {}, []
+    for file in (file for file in files if file.suffix.lower() in (".xml", ".txt")):
+        meant = index.meant_by(file)
+        for image in meant:
+            offers[image].append(file)
+        if len({image.parent for image in meant}) > 1:
+            doubts[file] = f"{file}: may label {meant[0]} or {meant[1]}. Put it beside its image."
+        elif not meant and not _is_list(file):
+            strays.append(file)
+    if offers and strays:
+        log.warning("%d label files have no image of their name, such as %s", len(strays), strays[0])
+    names_in, samples, named = cache(class_names), {}, {}
+    for image, own in offers.items():
+        file = max(own, key=partial(_fit, image))
+        names = names_in(root, file.parent) if file.suffix.lower() == ".txt" else None
+        named |= dict.fromkeys(names.values() if names else ())
+        try:
+            if file in doubts:
+                raise InputError(doubts[file])
+            samples[image] = read_voc(file, image) if names is None else read_yolo(file, image, names)
+        except InputError as error:
+            samples[image] = Sample(image, (), flaw=str(error))
+    return samples, list(named)
+
+
+def _fit(image: Path, file: Path) -> tuple[bool, bool, int]:
+    same = file.stem.casefold() == image.stem.casefold()
+    return same, file.suffix.lower() == ".xml", len(set(file.parts) & set(image.parts))
+
+
+def _is_list(file: Path) -> bool:
+    """Tools write these beside their labels."""
+    return bool(
+        file.name.lower() in NAME_FILES
+        or "ImageSets" in file.parts
+        or split_named(file.stem)
+        or _NO_LABELS.match(file.stem)
+    )
+
+
+def _from_coco(root: Path, index: _Images, files: Iterable[Path]) -> tuple[dict[Path, Sample], list[str]]:
+    samples: dict[Path, Sample] = {}
+    named = []
+    for file in (file for file in files if file.suffix.lower() == ".json"):
+        listed, names = read_coco(file)
+        named += names
+        for sample in listed:
+            # `instances_val2017.json` names its split as a folder would.
+            meant = index.meant_by(file.with_suffix("") / sample.path.as_posix().lstrip("/"))
+            if not meant:
+                raise InputError(f"{file}: labels {sample.path}, which is not under {root}. Copy the image there.")
+            doubt = f"{file}: {sample.path} may be {meant[0]} or {meant[-1]}. Give its folder in 'file_name'."
+            for image in meant:
+                known = samples.get(image, Sample(image, ()))
+                flaw = doubt if len(meant) > 1 else sample.flaw or known.flaw
+                samples[image] = replace(sample, path=image, labels=known.labels + sample.labels, flaw=flaw)
+    return samples, named
