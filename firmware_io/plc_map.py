@@ -1,7 +1,7 @@
 """The holding registers that a PLC and a station share. docs/plc.md describes the handshake.
 
 Each block is small enough for one request, so an id and its verdict are always read together. A 32-bit value has its
-high word first.
+high word first, unless `low_first`.
 """
 
 import struct
@@ -12,8 +12,7 @@ from enum import IntEnum, IntFlag
 CONTROL_ADDRESS, CONTROL_WORDS = 0, 8
 STATUS_ADDRESS, STATUS_WORDS = 100, 12
 CLOCK_ADDRESS = 6
-_CONTROL = struct.Struct(">HHIII")
-_STATUS = struct.Struct(">HHHHHHIIHH")
+_CONTROL, _STATUS = "HHIII", "HHHHHHIIHH"
 
 
 class Command(IntFlag):
@@ -65,12 +64,13 @@ class ControlBlock:
     trigger_ms: int = 0
     clock_ms: int = 0
 
-    def words(self) -> list[int]:
-        return _words(_CONTROL.pack(self.bits, self.job, self.item, self.trigger_ms, self.clock_ms))
+    def words(self, low_first: bool = False) -> list[int]:
+        values = (self.bits, self.job, self.item, self.trigger_ms, self.clock_ms)
+        return _recast(values, _CONTROL, f"{CONTROL_WORDS}H", low_first)
 
     @classmethod
-    def of(cls, words: Sequence[int]) -> "ControlBlock":
-        return cls(*_CONTROL.unpack(_bytes(words)))
+    def of(cls, words: Sequence[int], low_first: bool = False) -> "ControlBlock":
+        return cls(*_recast(words, f"{CONTROL_WORDS}H", _CONTROL, low_first))
 
 
 @dataclass(slots=True)
@@ -86,17 +86,14 @@ class StatusBlock:
     verdict: int
     queued: int
 
-    def words(self) -> list[int]:
-        return _words(_STATUS.pack(*(getattr(self, name) for name in self.__slots__)))
+    def words(self, low_first: bool = False) -> list[int]:
+        return _recast([getattr(self, name) for name in self.__slots__], _STATUS, f"{STATUS_WORDS}H", low_first)
 
     @classmethod
-    def of(cls, words: Sequence[int]) -> "StatusBlock":
-        return cls(*_STATUS.unpack(_bytes(words)))
+    def of(cls, words: Sequence[int], low_first: bool = False) -> "StatusBlock":
+        return cls(*_recast(words, f"{STATUS_WORDS}H", _STATUS, low_first))
 
 
-def _words(data: bytes) -> list[int]:
-    return list(struct.unpack(f">{len(data) // 2}H", data))
-
-
-def _bytes(words: Sequence[int]) -> bytes:
-    return struct.pack(f">{len(words)}H", *words)
+def _recast(values: Sequence[int], given: str, wanted: str, low_first: bool) -> list[int]:
+    order = "<" if low_first else ">"
+    return list(struct.unpack(order + wanted, struct.pack(order + given, *values)))

@@ -1,6 +1,7 @@
 """The `plc` output: the station is a Modbus TCP server, and the PLC follows the parts and works the gate."""
 
 import logging
+import math
 import secrets
 import threading
 import time
@@ -24,6 +25,9 @@ log = logging.getLogger(__name__)
 
 SILENCE_S = 0.5
 UNACKNOWLEDGED_S = 0.5
+ABSENT_S = 10
+_CONTROL = range(plc_map.CONTROL_ADDRESS, plc_map.CONTROL_ADDRESS + plc_map.CONTROL_WORDS)
+_STATUS = range(plc_map.STATUS_ADDRESS, plc_map.STATUS_ADDRESS + plc_map.STATUS_WORDS)
 
 
 class PlcSettings(ActuatorSettings):
@@ -35,6 +39,7 @@ class PlcSettings(ActuatorSettings):
     allow: tuple[IPvAnyNetwork, ...] = ()
     camera_fired_by: Literal["plc", "station"] = "plc"
     trigger_delay_ms: float = Field(default=20, ge=0, le=5000)
+    word_order: Literal["high_first", "low_first"] = "high_first"
 
     @model_validator(mode="after")
     def _names_its_clients(self) -> Self:
@@ -42,7 +47,8 @@ class PlcSettings(ActuatorSettings):
         return self
 
     def handshake(self, boot: int, now: float) -> PlcHandshake:
-        return PlcHandshake(boot, self.camera_fired_by == "station", self.trigger_delay_ms / 1000, now)
+        fire, low_first = self.camera_fired_by == "station", self.word_order == "low_first"
+        return PlcHandshake(boot, fire, self.trigger_delay_ms / 1000, now, low_first)
 
     def check(self, belt: BeltSettings, tower: TowerSettings | None) -> list[str]:
         lines = [f"output: Modbus TCP server on {self.host}:{self.port}; the PLC works the gate and the lane stop"]
@@ -69,13 +75,12 @@ class PlcOutput:
         self._closed = threading.Event()
         self._early: list[OutputEvent] = [Panel()]
         self._report: Callable[[OutputEvent], None] = self._early.append
-        self._heard: float | None = None
+        self._heard, self._address = -math.inf, f"{settings.host}:{settings.port}"
         try:
             self._server = TcpServer(self, settings.host, settings.port, [str(entry) for entry in settings.allow])
         except OSError as error:
             raise InputError(
-                f"cannot serve Modbus on {settings.host}:{settings.port}: {error.strerror}. "
-                "Change output.host or output.port."
+                f"cannot serve Modbus on {self._address}: {error.strerror}. Change output.host or output.port."
             ) from None
 
     def serve(self, report: Callable[[OutputEvent], None]) -> None:
@@ -84,15 +89,21 @@ class PlcOutput:
             for event in self._early:
                 report(event)
             self._report = report
-        waiting = 0
+        waiting, polling, patience = 0, False, time.monotonic() + ABSENT_S
         while not self._closed.wait(UNACKNOWLEDGED_S):
             with self._lock:
                 now = time.monotonic()
                 status = self._handshake.status(now)
-            if self._heard is not None and now - self._heard > SILENCE_S:
-                self._heard = None
-                log.warning("the PLC has stopped polling: check the network and the PLC")
-            elif self._heard is not None and waiting == status.result_item != 0:
+            if polling != (polling := now - self._heard <= SILENCE_S):
+                patience = math.inf
+                if polling:
+                    log.info("the PLC is polling")
+                else:
+                    log.warning("the PLC has stopped polling: check the network and the PLC")
+            elif now > patience:
+                patience = math.inf
+                log.warning("no PLC has polled %s: check output.host, output.port and the PLC", self._address)
+            elif polling and waiting == status.result_item != 0:
                 log.warning("the PLC has not acknowledged item %d: check ResultAck in its program", waiting)
             waiting = status.result_item
 
@@ -112,19 +123,27 @@ class PlcOutput:
         self._server.close()
 
     def read(self, table: Table, address: int, count: int) -> Sequence[int]:
-        if table not in (Table.HOLDING, Table.INPUT_REGISTERS):
-            raise Refusal
+        block = _STATUS if address in _STATUS else _CONTROL
+        _require(table in (Table.HOLDING, Table.INPUT_REGISTERS), block, "read", address, count)
         with self._lock:
-            self._heard = time.monotonic()
-            if address < plc_map.STATUS_ADDRESS:
-                return self._handshake.control[address : address + count]
-            start = address - plc_map.STATUS_ADDRESS
-            return self._handshake.status(self._heard).words()[start : start + count]
+            self._heard, ours = time.monotonic(), self._handshake
+            words = ours.status(self._heard).words(ours.low_first) if block is _STATUS else ours.control
+            return words[address - block.start :][:count]
 
     def write(self, table: Table, address: int, values: Sequence[int]) -> None:
-        if table is not Table.HOLDING or address + len(values) > plc_map.CONTROL_WORDS:
-            raise Refusal
+        _require(table is Table.HOLDING, _CONTROL, "write", address, len(values))
         with self._lock:
             self._heard = time.monotonic()
             for event in self._handshake.write(address, values, self._heard):
                 self._report(event)
+
+
+def _require(registers: bool, block: range, verb: str, address: int, count: int) -> None:
+    """A PLC shows only an exception's number, so the log says what it asked for."""
+    last = address + count - 1
+    if not (registers and address in block and last in block):
+        log.warning(
+            "the PLC tried to %s %s %d to %d. It may write registers 0 to 7 and read 100 to 111, counted from 0",
+            *(verb, "registers" if registers else "bits", address, last),
+        )
+        raise Refusal

@@ -24,6 +24,8 @@ HUNG_S = 0.5
 OLDEST_TRIGGER_S = 60
 
 UNHEARD = "the PLC's item id jumped, so its triggers did not reach the station: check the network and the PLC's program"
+RESTARTED = "the PLC's item id did not rise: the PLC was restarted, or its counter has under 32 bits"
+SWAPPED = "the PLC's item id rose by 65536, so it sends its words the other way round: change output.word_order"
 LANE_STOP = "the PLC has stopped the belt: clear the good lane, check the gate and the photo-eye, and press reset"
 EDGES: dict[Command, events.OutputEvent] = {Command.RESET: events.Reset(), Command.ALARM_ACK: events.Acknowledge()}
 
@@ -37,7 +39,8 @@ class _Result:
 class PlcHandshake:
     """`boot` differs from one start to the next. `delay_s` is the most that a trigger without a time can be late."""
 
-    def __init__(self, boot: int, fire: bool, delay_s: float, now: float) -> None:
+    def __init__(self, boot: int, fire: bool, delay_s: float, now: float, low_first: bool = False) -> None:
+        self.low_first = low_first
         self.error = Error.NONE
         self.control = [0] * plc_map.CONTROL_WORDS
         self._boot, self._fire, self._delay = boot, fire, delay_s
@@ -53,7 +56,7 @@ class PlcHandshake:
 
     def write(self, address: int, values: Sequence[int], now: float) -> list[events.OutputEvent]:
         self.control[address : address + len(values)] = values
-        before, block = self._block.bits, ControlBlock.of(self.control)
+        before, block = self._block.bits, ControlBlock.of(self.control, self.low_first)
         self._block, rising = block, block.bits & ~before
         if address <= plc_map.CLOCK_ADDRESS and address + len(values) == plc_map.CONTROL_WORDS and block.clock_ms:
             self._clock.observe(block.clock_ms / 1000, now)
@@ -135,14 +138,19 @@ class PlcHandshake:
         found: list[events.OutputEvent] = []
         expected = (self._last_item or 0) % 0xFFFFFFFF + 1
         item = block.item or expected
-        if item != expected:
-            found.append(events.Missed.between(self._last_item, item - 1, self._last_trigger, UNHEARD))
+        step = item - (self._last_item or 0)
+        swapped = self._last_item is not None and step == 1 << 16
+        if swapped:
+            found.append(events.Missed(None, self._last_trigger, SWAPPED))
+        elif item != expected:
+            why = UNHEARD if step > 0 else RESTARTED
+            found.append(events.Missed.between(self._last_item, item - 1, self._last_trigger, why))
             if self._last_item is not None:
                 self.error = Error.TRIGGERS_LOST
         for result in (*self._owed, *self._results):
             if result.item == item:
                 result.verdict = Verdict.FAULT
-        if flaw := self._flaw(block):
+        if flaw := SWAPPED if swapped else self._flaw(block):
             self.error = Error.TRIGGER_REFUSED
         earliest, latest = self._window(block, now)
         self._last_item, self._last_trigger = item, earliest

@@ -69,6 +69,20 @@ def test_a_jump_in_ids_is_a_gap():
     assert plc.pulse(Command.TRIGGER, item=5)[0].count == 3
 
 
+def test_an_id_that_falls_back_is_blamed_on_a_restart():
+    plc = Plc()
+    plc.inspect(9, Verdict.PASS)
+    gap, trigger = plc.pulse(Command.TRIGGER, item=1)
+    assert gap.count is None and "restarted" in gap.reason and not trigger.flaw
+
+
+def test_the_wrong_word_order_faults_by_name_and_invents_no_items():
+    plc = Plc()
+    plc.inspect(1 << 16, Verdict.PASS)
+    gap, trigger = plc.pulse(Command.TRIGGER, item=2 << 16)
+    assert gap.count is None and "word_order" in trigger.flaw
+
+
 def test_a_stamped_trigger_keeps_its_time_however_late_it_comes():
     plc = Plc()
     plc.write(now=10, clock_ms=2000)
@@ -135,11 +149,12 @@ def test_mbpoll_completes_the_handshake_from_the_documented_numbers(tool, served
     assert mbpoll(100)[0] & 0b111111 == 0b000011
 
 
-def test_a_client_cannot_write_a_result_and_a_port_in_use_is_refused(served):
+def test_a_client_cannot_write_a_result_and_a_port_in_use_is_refused(served, caplog):
     _, settings, _ = served
     with closing(ModbusClient.tcp(settings.host, settings.port, timeout=10)) as client:
         for request in (lambda: client.write_registers(110, [1]), lambda: client.read_registers(100, 13)):
             with pytest.raises(ModbusError, match="exception 2"):
                 request()
+    assert "write registers 110 to 110" in caplog.text and "read registers 100 to 112" in caplog.text
     with pytest.raises(InputError, match=r"output\.port"):
         PlcOutput(settings)

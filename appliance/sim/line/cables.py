@@ -117,9 +117,10 @@ class PlcDevice:
                 replace(block, clock_ms=written.clock_ms) != written
                 or block.clock_ms - written.clock_ms > 1000 * CLOCK_S
             ):
-                client.write_registers(plc_map.CONTROL_ADDRESS, block.words())
+                client.write_registers(plc_map.CONTROL_ADDRESS, block.words(program.low_first))
                 written = block
-            status = plc_map.StatusBlock.of(client.read_registers(plc_map.STATUS_ADDRESS, plc_map.STATUS_WORDS))
+            words = client.read_registers(plc_map.STATUS_ADDRESS, plc_map.STATUS_WORDS)
+            status = plc_map.StatusBlock.of(words, program.low_first)
             with self._lock:
                 program.reply(status, time.monotonic())
                 busy = program.busy

@@ -140,7 +140,7 @@ class ModelStation:
             plc.lost()
             return
         while True:
-            yield from self._handshake.write(CONTROL_ADDRESS, plc.request(now).words(), now)
+            yield from self._handshake.write(CONTROL_ADDRESS, plc.request(now).words(plc.low_first), now)
             plc.reply(self._handshake.status(now), now)
             if not plc.busy:
                 return

@@ -29,6 +29,7 @@ class PlcProgram:
 
     def __init__(self, layout: Layout, section: dict[str, Any], now: float) -> None:
         self.dropped_until = -math.inf
+        self.low_first = section.get("word_order") == "low_first"
         self._section, self._zero = section, now - 1
         self._fires = section.get("camera_fired_by", "plc") == "plc"
         tuning = ControllerSettings(type="controller", device="", counts_per_mm=COUNTS_PER_MM, stay_open=True)
