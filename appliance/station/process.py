@@ -47,3 +47,9 @@ def forbid_core_dumps() -> None:
     """Memory holds body images. The limit is not enough: the kernel ignores it when it pipes cores to a program."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
+
+
+def return_free_memory() -> None:
+    """glibc keeps what a backlog of frames or echoes once took, in each thread's own arena, for as long as we run."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)

@@ -24,11 +24,14 @@ from appliance.errors import InputError
 from appliance.journal.writer import Journal
 from appliance.station.choices import Choices
 from appliance.station.logs import logging_to_stderr
+from appliance.station.process import return_free_memory
 
 log = logging.getLogger(__name__)
 
 GRACE_S = 5.0
 PULSE_S = 0.5
+TRIM_S = 60.0
+"""The next item has to fault its working memory in again, so this is rare."""
 SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
@@ -105,6 +108,7 @@ def serve(config: Sections, run: Callable[[Any, Service], None], path: Path) -> 
         _hear_signals(service)
         threading.excepthook = on_crash
         service.spawn("guard", lambda: _end_if_hung(service, returned))
+        service.spawn("memory", lambda: _trim_memory(service))
         service.journal.event("start")
         try:
             run(config, service)
@@ -141,6 +145,11 @@ def _hear_signals(service: Service) -> None:
 
     service.spawn("signals", listen)
     signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
+
+
+def _trim_memory(service: Service) -> None:
+    while not service.stopping.wait(TRIM_S):
+        return_free_memory()
 
 
 def _end_if_hung(service: Service, returned: threading.Event) -> None:

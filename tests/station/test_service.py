@@ -87,3 +87,13 @@ def test_one_budget_reaches_every_thread_pool(tmp_path, linesift):
         "print(cv2.getNumThreads(), numba.config.NUMBA_NUM_THREADS, len(os.listdir('/proc/self/task')))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path).split() == [b"1"] * 3
+
+
+def test_memory_that_a_backlog_took_is_given_back():
+    code = (
+        "from appliance.station.process import return_free_memory as trim;"
+        "held = lambda: int(open('/proc/self/statm').read().split()[1]);"
+        "rows = [b'x' * (40_000 + n) for n in range(1600)]; del rows[:-1];"
+        "before = held(); trim(); print(before - held())"
+    )
+    assert int(subprocess.check_output([sys.executable, "-c", code])) * os.sysconf("SC_PAGESIZE") > 32 << 20
