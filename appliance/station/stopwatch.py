@@ -1,6 +1,8 @@
 """Timing new judges on a box that is busy with the old ones."""
 
 from collections.abc import Callable, Mapping
+from operator import truediv
+from statistics import median
 from typing import Any
 
 from appliance.errors import InputError
@@ -35,7 +37,10 @@ def timed_alone(config: Any, judges: Mapping[int, Judge]) -> Crew:
 
 
 def _seconds(config: Any, judge: Judge, running: Crew | None, pace: Pace) -> float:
-    """Live items slow the new judge and an old one alike, and the old one's time on a quiet box is known."""
+    """Live items slow the new judge and an old one alike, and the old one's time on a quiet box is known.
+
+    They are compared in pairs. The best of each would not do: on a saturated line, one run may fall into a lull.
+    """
     if running is None or not running.judges:
         return judge.seconds()
     for job, old in running.judges.items():
@@ -46,4 +51,5 @@ def _seconds(config: Any, judge: Judge, running: Crew | None, pace: Pace) -> flo
     for each in [judge, old] * RUNS:
         pace()
         times[each].append(each.seconds(runs=1))
-    return min(times[judge]) * min(1, running.seconds[job] / min(times[old]))
+    ratio = median(map(truediv, times[judge], times[old]))
+    return min(ratio * running.seconds[job], *times[judge])
