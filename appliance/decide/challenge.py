@@ -35,9 +35,7 @@ CHALLENGE_TEXT = """
 
 
 def _clock_time(value: object) -> str:
-    """YAML reads an unquoted 14:00 as the number 840."""
-    text = f"{value // 60}:{value % 60:02}" if isinstance(value, int) and value >= 60 else str(value)
-    if not re.fullmatch(r"([01]?[0-9]|2[0-3]):[0-5][0-9]", text):
+    if not re.fullmatch(r"([01]?[0-9]|2[0-3]):[0-5][0-9]", text := str(value)):
         raise ValueError(f'{value!r} is no time of day. Write it as "06:00".')
     return text.zfill(5)
 

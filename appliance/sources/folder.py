@@ -106,7 +106,8 @@ class FolderWatch:
                 self._done[name] = stamps[name]
             else:
                 fresh.append(Appeared(name, first))
-        self._done = {name: stamp for name, stamp in self._done.items() if name in names}
+        if names:  # A share that has dropped leaves an empty folder, and comes back with all its old files.
+            self._done = {name: stamp for name, stamp in self._done.items() if name in names}
         self._listed = listed
         return fresh
 

@@ -54,3 +54,14 @@ def test_judged_files_are_skipped_until_they_are_written_again(tmp_path):
 def test_a_missing_folder_names_the_cure(tmp_path):
     with pytest.raises(InputError, match="share is mounted"):
         watching(tmp_path / "share")(0)
+
+
+def test_a_share_that_drops_and_comes_back_brings_no_old_picture_again(tmp_path):
+    (share := tmp_path / "share").mkdir()
+    cv2.imwrite(str(share / "bag.png"), PIXELS)
+    look = watching(share)
+    assert len(look(0) + look(100)) == 2
+    share.rename(tmp_path / "away"), share.mkdir()
+    assert look(200) == []
+    (tmp_path / "away").replace(share)
+    assert look(300) == []

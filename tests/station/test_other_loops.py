@@ -22,7 +22,7 @@ from appliance.sim.kiosk.controller import SimController
 from appliance.sim.kiosk.visitors import Visitors
 from appliance.sim.module import SimModule
 from appliance.sim.people.panel import Panel
-from appliance.station import baggage, companions
+from appliance.station import baggage_loop, companions
 from appliance.station.crew import kind_of
 from appliance.station.judge import Judge
 from appliance.station.kiosk import loop as kiosk
@@ -124,7 +124,7 @@ def test_baggage(station, monkeypatch):
     assert station.order("acknowledge", item=2).done
     station.wait(lambda: module.output(config.outputs.belt))
 
-    monkeypatch.setattr(baggage, "HUNG_JUDGE_S", -199.5)
+    monkeypatch.setattr(baggage_loop, "HUNG_JUDGE_S", -199.5)
     station.unstuck.clear()
     bag(3)
     station.starves_until_unstuck()
@@ -192,7 +192,7 @@ def test_files_that_outlived_their_records_are_not_judged_again_and_a_crowded_fo
         os.utime(path, ns=(0, stamp := round(1e9 * (datetime.now(UTC).timestamp() - days_ago * 86_400))))
         return name, time.monotonic() - days_ago * 86_400, stamp
 
-    monkeypatch.setattr(baggage, "MAX_FILES", 2)
+    monkeypatch.setattr(baggage_loop, "MAX_FILES", 2)
     monkeypatch.setattr(writer, "PRUNE_EVERY_S", 0.01)
     settings = yaml.safe_load(template("baggage"))
     module = station.stack.enter_context(closing(SimModule(settings["io"] | {"timeout_ms": 5000})))

@@ -1,0 +1,275 @@
+"""A baggage lane's loop: a watched folder, a judge and an I/O module, joined to the decisions in `decide.baggage`.
+
+- The folder and the detector each have a thread. The loop waits for neither, so it can stop the belt when they hang.
+- The belt starts by itself only on a lane known to be clear: at the first start ever, or after a clean stop with no
+  alarm. Any other start holds it until acknowledged, so an alarm outlives a restart.
+"""
+
+import logging
+import math
+import queue
+import time
+from dataclasses import dataclass
+
+from appliance.config.baggage import StationFile
+from appliance.decide.baggage import Bag, Lane
+from appliance.decide.live import Live, Notice, Order, State
+from appliance.errors import InputError
+from appliance.journal.audit import storable
+from appliance.journal.reader import Reader
+from appliance.journal.rows import to_ms
+from appliance.journal.schema import PRUNED
+from appliance.outputs.module import IoModule
+from appliance.outputs.tower import Signal, open_tower
+from appliance.records import Judgement, Result, Verdict
+from appliance.sources.folder import MAX_FILES, Appeared, FolderWatch, Picture
+from appliance.station.crew import HUNG_JUDGE_S, Crew
+from appliance.station.desk import Desk
+from appliance.station.service import Service
+from firmware_io.modbus import ModbusError
+
+log = logging.getLogger(__name__)
+
+TURN_S = 0.02
+QUEUED_PICTURES = 4
+LOOK_LAG_S = 1.0
+"""The belt waits when the folder has not been seen for this long."""
+CROWDED_SHARE = 0.8
+"""Of the files that the folder may hold, from which a warning shows."""
+UNKNOWN_LANE = "the last run ended in an alarm or a crash. Search the bags on the belt."
+STALLED = "the detector has stalled: the station must be restarted."
+BLIND = "the bag sensor went unread for longer than a bag takes. Check the I/O module's cable, and this box's load."
+
+
+@dataclass(frozen=True, slots=True)
+class _Looked:
+    at: float
+    trouble: str
+    files: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class _Judged:
+    picture: Picture
+    judgement: Judgement
+    crew: Crew[StationFile]
+
+
+class Loop:
+    job = 0
+
+    def __init__(self, desk: Desk, service: Service):
+        self._desk, self._service, self._journal = desk, service, service.journal
+        self._crew: Crew[StationFile] = desk.crew
+        self._config = config = self._crew.config
+        self._journal.use(*self._crew.model(0))
+        with Reader(self._journal.path) as reader:
+            alarm = UNKNOWN_LANE if reader.last_event("ready", "lane clear") == "ready" else ""
+        sensed = config.inputs.bag is not None
+        self._lane = Lane(config.belt.deadline_s, sensed, self._journal.refusal, self._record, alarm)
+        outputs = [pin for _, pin in config.outputs if pin] + list(config.tower.pins if config.tower else ())
+        self._module = IoModule(config.io, outputs, [pin for _, pin in config.inputs if pin])
+        service.on_stop(self._module.close)
+        self._tower = open_tower(config.tower, self._module)
+        service.on_stop(self._tower.close)
+        self._news: queue.SimpleQueue[_Looked | Appeared | _Judged] = queue.SimpleQueue()
+        self._pictures: queue.Queue[Picture] = queue.Queue(QUEUED_PICTURES)
+        self._looked = _Looked(0.0, "starting")
+        self._read_at: float | None = None
+        self._blocked, self._pressed = False, True
+        self._announced = self._link = ""
+        self._judging_since: float | None = None
+        self._in_hand: _Judged | None = None
+
+    @property
+    def idle(self) -> bool:
+        return self._judging_since is None and self._pictures.empty()
+
+    def run(self) -> None:
+        service, lane = self._service, self._lane
+        service.spawn("folder", self._watch)
+        detector = service.spawn("detector", self._inspect)
+        self._desk.open(self)
+        while not service.stopping.wait(TURN_S):
+            self._read_inputs()
+            self._take_news()
+            self._desk.turn()
+            self._write_outputs()
+            if not self._hung():
+                service.alive()
+        detector.join(2)
+        self._take_news()
+        lane.finish()
+        if not lane.alarm and service.failure is None:
+            self._journal.event("lane clear")
+
+    def obey(self, order: Order) -> str:
+        if order.verb != "acknowledge":
+            raise InputError(f"a baggage station takes no '{order.verb}'. Its own order is acknowledge.")
+        if not self._announced:
+            raise InputError("there is no alarm to acknowledge.")
+        if order.item not in (None, self._shown_item()):
+            raise InputError(f"the alarm is not for bag {order.item} any more. Look again.")
+        return self._acknowledge()
+
+    def take_over(self, crew: Crew[StationFile], job: int) -> None:
+        crew.follow(self._crew)
+        self._crew = crew
+
+    def _acknowledge(self) -> str:
+        text, self._announced = self._alarm(), ""
+        self._lane.acknowledge()
+        return text
+
+    def _alarm(self) -> str:
+        """An acknowledgement ends the alarm for every bag that is held, so each is named."""
+        others = ", ".join(
+            str(bag.item) for bag in self._lane.held if not self._lane.alarm.startswith(f"bag {bag.item}:")
+        )
+        return self._lane.alarm + (f" (also held: bag {others})" if others else "")
+
+    def _shown_item(self) -> int:
+        return self._lane.held[-1].item if self._lane.held else 0
+
+    def _hung(self) -> bool:
+        since = self._judging_since
+        return since is not None and time.monotonic() - since > self._config.belt.deadline_s + HUNG_JUDGE_S
+
+    def _watch(self) -> None:
+        config, stopping = self._config, self._service.stopping
+        with Reader(self._journal.path) as reader:
+            pruned = _pruned_until(reader, config.belt.deadline_s)
+            watch = FolderWatch(
+                config.source, config.belt.deadline_s, lambda name, at: at < pruned or reader.has(storable(name), at)
+            )
+            while not stopping.wait(TURN_S):
+                now, trouble = time.monotonic(), ""
+                try:
+                    for news in watch.look(now):
+                        self._news.put(news) if isinstance(news, Appeared) else self._pictures.put(news)
+                    pruned = -math.inf  # A file that comes from now on is new, whatever its date.
+                except InputError as error:
+                    trouble = str(error)
+                self._news.put(_Looked(now, trouble, watch.files))
+
+    def _inspect(self) -> None:
+        while not self._service.stopping.is_set():
+            try:
+                picture = self._pictures.get(timeout=0.1)
+            except queue.Empty:
+                continue
+            crew, pixels, self._judging_since = self._crew, picture.pixels, time.monotonic()
+            judgement = Judgement.fault(picture.flaw) if pixels is None else crew.judge(0, pixels)
+            self._judging_since = None
+            self._news.put(_Judged(picture, judgement, crew))
+
+    def _read_inputs(self) -> None:
+        inputs, lane, asked = self._config.inputs, self._lane, time.monotonic()
+        try:
+            self._module.read()
+        except ModbusError as error:
+            self._link, self._pressed = str(error), True
+            return
+        now, self._link = time.monotonic(), ""
+        pressed = self._module.get(inputs.acknowledge)
+        if pressed and not self._pressed and self._announced:
+            self._journal.event("acknowledge", self._acknowledge(), "wired input")
+            log.info("the alarm was acknowledged")
+        self._pressed = pressed
+        if inputs.bag is not None:
+            if self._read_at is not None and now - self._read_at > self._config.belt.shortest_bag_s:
+                self._journal.gap(lane.items + 1, lane.items, BLIND, since=self._read_at)
+                lane.raise_alarm(BLIND)
+            blocked = self._module.get(inputs.bag)
+            if blocked and not self._blocked:
+                lane.advance(now, self._trouble(now))
+                lane.bag_came(now)
+            self._blocked = blocked
+        self._read_at = asked
+
+    def _take_news(self) -> None:
+        while not self._news.empty():
+            match self._news.get():
+                case _Looked() as looked:
+                    self._looked = looked
+                case Appeared(name, backlog):
+                    self._lane.picture_appeared(name, time.monotonic(), backlog)
+                case _Judged(picture, judgement) as judged:
+                    self._in_hand, (_, judgement) = judged, self._desk.challenge.take(0, picture.written, judgement)
+                    self._lane.judged(picture.name, picture.stamp, picture.written, judgement)
+                    self._in_hand = None
+
+    def _trouble(self, now: float) -> str:
+        """Why the belt must wait, though no bag is in doubt."""
+        lag = "the folder is not being read. Its share hangs, or pictures come faster than they are judged."
+        trouble = self._looked.trouble or (lag if now - self._looked.at > LOOK_LAG_S else "")
+        return trouble or (STALLED if self._hung() else self._desk.challenge.trouble(0))
+
+    def _write_outputs(self) -> None:
+        lane, outputs, now = self._lane, self._config.outputs, time.monotonic()
+        trouble = self._trouble(now)
+        running = lane.advance(now, trouble)
+        trouble = self._link or trouble
+        if trouble and trouble != "starting":
+            log.warning("the belt waits: %s", trouble)
+        if lane.alarm and not self._announced:
+            self._announced = lane.alarm
+            self._journal.event("alarm", lane.alarm)
+            log.warning("alarm: %s", lane.alarm)
+        self._module.set(outputs.belt, running, until=now + self._config.belt.deadline_s)
+        if outputs.alarm is not None:
+            self._module.set(outputs.alarm, bool(lane.alarm))
+        calm = Signal.FAULT if trouble else Signal.BUSY if lane.busy else Signal.READY
+        self._tower.show(Signal.ALARM if lane.alarm else calm)
+        if not self._link:
+            try:
+                self._module.write()
+            except ModbusError as error:
+                log.warning("the belt waits: %s", error)
+                trouble = str(error)
+        self._desk.bulletin.post(self._crew, self._live(trouble), now)
+
+    def _live(self, trouble: str) -> Live:
+        lane, files = self._lane, self._looked.files
+        crowded = f"{self._config.source.folder} holds {files:,} files, and the belt stops past {MAX_FILES:,}"
+        state: State = "starting" if trouble == "starting" else "fault" if trouble else "ready"
+        return Live(
+            "baggage",
+            state="alarm" if lane.alarm else state,
+            reason=self._alarm() or trouble,
+            buzzer=bool(lane.alarm),
+            notices=(Notice("folder", f"{crowded}. Move the old ones away."),)
+            if files > CROWDED_SHARE * MAX_FILES
+            else (),
+            deadline_ms=1000 * self._config.belt.deadline_s,
+            item=self._shown_item(),
+            shown=lane.held[-1].judgement if lane.held else None,
+        )
+
+    def _record(self, bag: Bag) -> None:
+        assert bag.judgement is not None
+        latency_ms = None if bag.written is None else 1000 * (time.monotonic() - bag.written)
+        judged = self._in_hand
+        self._desk.bulletin.record(
+            judged.crew if judged else self._crew,
+            0,
+            Result(bag.item, bag.judgement, latency_ms),
+            bag.name and storable(bag.name),
+            bag.came,
+            bag.stamp,
+            pixels=judged.picture.pixels if judged else None,
+            again=bag.recorded,
+        )
+        bag.recorded = True
+        if bag.judgement.verdict is Verdict.FAULT:
+            log.warning("bag %d: %s", bag.item, bag.judgement.reason)
+
+
+def _pruned_until(reader: Reader, deadline_s: float) -> float:
+    """Files older than this stamp have outlived their records. While any is left, it is by the files' own clock."""
+    if not (pruned := reader.pruned()):
+        return -math.inf
+    if stamps := [record.frame for _, record in reader.records_after(pruned, 100) if record.frame is not None]:
+        return min(stamps)
+    dates = [to_ms(gap.until) for gap in reader.gaps() if gap.reason == PRUNED and gap.until]
+    return 1e6 * max(dates, default=-math.inf) + 1e9 * deadline_s
