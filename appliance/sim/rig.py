@@ -13,7 +13,7 @@ import socket
 import threading
 import time
 from collections.abc import Iterator
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any, Self
 
@@ -24,10 +24,13 @@ from appliance.errors import InputError
 from appliance.journal.reader import Gap, Reader, Record, Search
 from appliance.sim.process import StationProcess
 from appliance.sim.trial import Trial
+from appliance.web.address import served_address
 
 REAL_SECTIONS = ("output", "tower")
 SLACK_S = 0.1
 """How far a plant's time for a trigger and the station's may differ."""
+COLLECT_EVERY, LATE_RECORD = timedelta(seconds=5), timedelta(seconds=30)
+"""How often records are saved from a journal that prunes them, and how long after its trigger one may be written."""
 
 
 def free_port() -> int:
@@ -58,6 +61,9 @@ class Rig:
         self.settings: dict[str, Any] = _pruned(config.model_dump(mode="json"), _given(trial.station or self.file))
         self.challenge = config.challenge
         self.journal = config.journal.path if trial.attach else folder / "journal.db"
+        self._prunes = bool(config.journal.max_mb or config.journal.keep_days)
+        self._collected: dict[tuple[int, int], Record] = {}
+        self._collected_at = self.began
         self._theirs = set(_ends(self.settings)) if trial.station else set()
         self.settings["journal"] = {**self.settings.get("journal", {}), "path": str(self.journal), "reserve_mb": 4}
         if trial.model is not None:
@@ -82,10 +88,7 @@ class Rig:
     @property
     def page(self) -> str:
         """The status page's address, once the station serves one."""
-        try:
-            return self.journal.with_name(self.journal.name + "-web").read_text("utf-8").strip()
-        except FileNotFoundError:
-            return ""
+        return served_address(self.journal) or ""
 
     def start(self, wait: bool = True) -> None:
         if self._trial.attach:
@@ -106,6 +109,8 @@ class Rig:
         if self.abandoned.is_set():
             raise InputError("the run was abandoned.")
         self.process.check()
+        if self._prunes and self.started.is_set() and datetime.now(UTC) > self._collected_at + COLLECT_EVERY:
+            self._collect(max(self.began, self._collected_at - LATE_RECORD))
 
     def kill(self) -> None:
         self.process.kill()
@@ -122,9 +127,9 @@ class Rig:
         self._gaps = None
 
     def records(self) -> list[Record]:
-        """This run's, samples included, in the order of their triggers."""
-        with Reader(self.journal) as reader:
-            return list(reader.records(Search(since=self.began)))
+        """This run's, samples included, in the order of their triggers. Some may have been pruned since."""
+        self._collect(self.began)
+        return sorted(self._collected.values(), key=lambda record: record.at)
 
     def gaps(self) -> list[Gap]:
         with Reader(self.journal) as reader:
@@ -142,6 +147,11 @@ class Rig:
 
     def monotonic(self, date: datetime) -> float:
         return date.timestamp() - self._clock_offset
+
+    def _collect(self, since: datetime) -> None:
+        self._collected_at = datetime.now(UTC)
+        with Reader(self.journal) as reader:
+            self._collected |= {(record.epoch, record.item): record for record in reader.records(Search(since=since))}
 
     def _refuse_real_devices(self) -> None:
         for key, section in self.settings.items():

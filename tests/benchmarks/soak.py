@@ -182,7 +182,7 @@ def quotas(samples, max_mb):
 
 def soak(asked, folder, kind):
     rate = RATES[kind] * asked.pace
-    items = math.ceil(rate * asked.minutes) + 2
+    items = math.ceil(rate * (asked.minutes + READY_S / 60))
     max_mb = 1 + 2 * items * RECORD_BYTES // MB
     journal = {"max_mb": max_mb, "images": {"max_mb": IMAGES_MB, "pass_every": 20}}
     fields = {
@@ -192,6 +192,8 @@ def soak(asked, folder, kind):
     }[kind]
     faults = faults_for(kind, asked.output, items)
     sections = {"journal": journal, "web": {"port": free_port()}}
+    if kind == "kiosk":  # Beside the others it may be slow, and a scan that is called off would exercise too little.
+        sections["timing"] = {"verdict_s": 10}
     fill(folder / kind / "journal.db", kind, max_mb)
     with Running(
         kind, folder / kind, sections, items=items, rate=rate, faults=faults, seed=asked.seed, **fields

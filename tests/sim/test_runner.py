@@ -2,7 +2,10 @@
 
 import itertools
 import json
+import sqlite3
+from contextlib import closing
 from dataclasses import replace
+from datetime import timedelta
 
 import pytest
 import yaml
@@ -10,7 +13,10 @@ import yaml
 from appliance.config.station import template
 from appliance.detect.bundle import Origin, load_bundle
 from appliance.errors import InputError
-from appliance.records import Verdict
+from appliance.journal import pruner
+from appliance.journal.settings import JournalSettings
+from appliance.journal.writer import Journal
+from appliance.records import Judgement, Result, Verdict
 from appliance.sim.faults import schedule
 from appliance.sim.line.belt import End, Part
 from appliance.sim.line.scoring import Entry
@@ -108,3 +114,17 @@ def test_a_bundle_for_other_parts_is_shown_no_cartridges(tmp_path, linesift):
     replace(bundle, folder=tmp_path / "tiles", manifest=manifest).save()
     done = linesift("hil", "line", "--model", tmp_path / "tiles")
     assert done.exit_code == 2 and "Give --frames" in done.stderr
+
+
+def test_records_that_a_small_journal_prunes_during_the_run_are_still_scored(tmp_path, monkeypatch):
+    monkeypatch.setattr("appliance.sim.rig.COLLECT_EVERY", timedelta(-1))
+    (tmp_path / "theirs.yaml").write_text(yaml.safe_dump(yaml.safe_load(template("line")) | {"journal": {"max_mb": 1}}))
+    with Rig(Trial("line", 1, station=tmp_path / "theirs.yaml"), tmp_path) as rig:
+        settings = JournalSettings(path=rig.journal, reserve_mb=1)
+        with closing(Journal(settings, "", "line", "{}")) as journal:
+            journal.record(Result(1, Judgement(Verdict.PASS)))
+        rig.started.set()
+        rig.check()
+        with closing(sqlite3.connect(rig.journal)) as db:
+            assert pruner.step(db, settings.model_copy(update={"keep_days": 1}), 2**62)
+        assert [record.verdict for record in rig.records()] == [Verdict.PASS]
