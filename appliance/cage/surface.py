@@ -10,7 +10,7 @@ import numpy as np
 from appliance.cage.quality import check_size
 from appliance.cage.settings import BINNING, VIEWS, CageViews
 from appliance.cage.silhouette import Silhouette, find, upright
-from appliance.cage.unroll import KNEE, MARGIN, NEUTRAL, SPAN, project, unroll
+from appliance.cage.unroll import KNEE, MARGIN, NEUTRAL, SPAN, project, unroll, used_rows
 from appliance.records import Box, Detection, Finding
 
 _SAME_SPOT_MM = 0.2
@@ -37,6 +37,8 @@ class Surface:
     cage: CageViews
     part: Silhouette
     views: np.ndarray
+    frame: np.ndarray
+    """Grey and upright. It may be the camera's own buffer, and so holds only while the frame is being judged."""
 
     @classmethod
     def of(cls, pixels: np.ndarray, cage: CageViews) -> "Surface":
@@ -44,7 +46,12 @@ class Surface:
         check_size(pixels, cage.width, cage.height)
         frame = upright(pixels, cage.base)
         part = find(frame, cage)
-        return cls(cage, part, unroll(frame, part))
+        return cls(cage, part, unroll(frame, part), frame)
+
+    @property
+    def rows(self) -> slice:
+        """The rows of a view that show the part."""
+        return used_rows(self.part)
 
     def unlike_level(self, explained: Sequence[Finding]) -> float:
         """The most that any broad patch differs from the other sides, in grey levels, away from `explained`."""

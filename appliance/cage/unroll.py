@@ -12,11 +12,11 @@ import math
 
 import cv2
 import numpy as np
-from numba import njit
 
 from appliance.cage.settings import BINNING, VIEWS
 from appliance.cage.silhouette import Silhouette
 from appliance.cage.tool_marks import calm
+from appliance.compiled import compiled
 
 F = np.float32
 SPAN = 1.0
@@ -28,7 +28,7 @@ _END_ROWS = 1
 _TILT_COLUMNS = 16
 _MOST_CORRECTION = 0.2
 
-kernel = njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+kernel = compiled(fastmath=True)
 
 
 def view_size(part: Silhouette) -> tuple[int, int]:
@@ -45,6 +45,22 @@ def project(part: Silhouette, view: int, height: np.ndarray, angle: np.ndarray) 
     return x + (across + lean * along) * upright, y - (along - lean * across) * upright
 
 
+def rays(part: Silhouette, views: np.ndarray, heights: np.ndarray, angles: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`project` for a grid in each of `views`, split into a point of the axis for each height and a direction for each
+    angle. Both are [grid, xy, row or column], and the surface lies at the point plus its radius times the direction.
+    """
+    lean = part.lean[views, None]
+    across, along = part.sense[views, None] * np.sin(angles), -part.nod[views, None] * np.cos(angles)
+    upright = 1 / np.hypot(1, lean[:, None])
+    axes = part.origins[views, :, None] + np.stack(np.broadcast_arrays(lean * heights, -heights), 1) * upright
+    return axes.astype(F), (np.stack([across + lean * along, lean * across - along], 1) * upright).astype(F)
+
+
+def used_rows(part: Silhouette) -> slice:
+    end = view_size(part)[0] - MARGIN
+    return slice(end - len(part.heights) + _END_ROWS, end - _END_ROWS)
+
+
 def unroll(frame: np.ndarray, part: Silhouette) -> np.ndarray:
     """uint8 [view, row, column]."""
     rows, columns = view_size(part)
@@ -52,17 +68,12 @@ def unroll(frame: np.ndarray, part: Silhouette) -> np.ndarray:
     heights, radius = part.heights[used][::-1].astype(F), part.radius[used][::-1].astype(F)
     angles = (np.arange(columns) + 0.5 - columns / 2) * (2 * SPAN / columns)
     surface = np.empty((VIEWS, len(heights), columns), F)
-    for view in range(VIEWS):
-        # This is `project`, split into a point of the axis for each row and a direction for each column.
-        lean, upright = part.lean[view], 1 / math.hypot(1, part.lean[view])
-        across, along = part.sense[view] * np.sin(angles), -part.nod[view] * np.cos(angles)
-        rim = np.array([across + lean * along, lean * across - along], F) * F(upright)
-        axis = (part.origins[view][:, None] + np.outer([lean * upright, -upright], heights)).astype(F)
-        _sample(frame, axis, rim, radius, surface[view])
+    for axis, rim, unrolled in zip(*rays(part, np.arange(VIEWS), heights, angles), surface, strict=True):
+        _sample(frame, axis, rim, radius, unrolled)
     views = np.full((VIEWS, rows, columns), NEUTRAL, np.uint8)
     by_row, by_column = _equalisers(surface)
     reference = cv2.blur(_equalise(surface, by_row, by_column), (7, 1), borderType=cv2.BORDER_REPLICATE)
-    _contrast(surface, reference, _tilt_shading(surface, reference), views, rows - MARGIN - _END_ROWS - len(heights))
+    _contrast(surface, reference, _tilt_shading(surface, reference), views, used_rows(part).start)
     for flat in views:
         calm(flat, NEUTRAL)
     return views

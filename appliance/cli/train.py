@@ -1,15 +1,13 @@
 """`linesift train`."""
 
-import shlex
 import time
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import click
 
 from appliance.cli.options import harmless_option, origin_options, take_origin, threads_option
-from appliance.errors import InputError
+from appliance.cli.recipes import given, recipe, require_torch
 
 _NETS = ("tiny", "small", "medium", "mobilenet", "resnet18", "resnet50", "vgg16")
 _TWO_STAGE = ("frcnn", "hyper", "mcrpn")
@@ -66,10 +64,9 @@ def command(context: click.Context, /, **options: Any) -> None:
     if options["size"] and options["scale"]:
         raise click.UsageError("Give --size or --scale, not both.")
     for name, archs in _ONLY_FOR.items():
-        if options["arch"] not in archs and _given(context, name):
+        if options["arch"] not in archs and given(context, name):
             raise click.UsageError(f"--{name} is only for --arch {', '.join(archs)}. Leave it out.")
-    if not all(map(find_spec, ("torch", "torchvision", "timm"))):
-        raise InputError("training needs torch and timm. In the project's folder, run: pip install '.[train]'")
+    require_torch()
     from appliance.datasets.report import describe
     from appliance.training.build import build_bundle
     from appliance.training.plan import Plan
@@ -78,23 +75,5 @@ def command(context: click.Context, /, **options: Any) -> None:
     options["branches"] = tuple(map(int, options["branches"].split(",")))
     options.update({key: options[key] or "" for key in ("net", "mirrors")})
     plan = Plan(**options)
-    scores = build_bundle(plan, origin, _recipe(context), started)
+    scores = build_bundle(plan, origin, recipe(context), started)
     click.echo(f"{describe(scores)}\n\nThe bundle is in {plan.out}")
-
-
-def _given(context: click.Context, name: str) -> bool:
-    return context.get_parameter_source(name) is click.core.ParameterSource.COMMANDLINE
-
-
-def _recipe(context: click.Context) -> str:
-    """The command as given, with folders cut to their names, since the card travels to other machines."""
-    words = ["linesift", "train", context.params["data"].absolute().name]
-    for option in context.command.params[1:]:
-        value = context.params[str(option.name)]
-        if _given(context, str(option.name)) and option.name != "terms":
-            for each in value if isinstance(value, tuple) else [value]:
-                if isinstance(each, bool):
-                    words += option.opts if each else option.secondary_opts
-                else:
-                    words += [*option.opts, getattr(each, "name", str(each))]
-    return shlex.join(words)

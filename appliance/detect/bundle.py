@@ -112,7 +112,8 @@ class Bundle:
         if (made.sensor, made.subject) != (sensor, subject):
             raise InputError(
                 f"{self.folder}: was made for subject '{made.subject}' on sensor '{made.sensor}', and this station has "
-                f"'{subject}' on '{sensor}'. Name a bundle that was trained for it."
+                f"'{subject}' on '{sensor}'. Name a bundle that was trained for it, or start from "
+                "'linesift init line --model BUNDLE'."
             )
         if made.mm_per_px and mm_per_px and not math.isclose(made.mm_per_px, mm_per_px, rel_tol=SCALE_TOLERANCE):
             raise InputError(

@@ -1,4 +1,4 @@
-"""A second look at what scores near its threshold.
+"""A second look at what scores near its threshold, for a cage bundle that has no close look.
 
 A network's score for a faint spot swings with where the spot falls on its grid of cells, and most false alarms are
 lucky swings. So a doubtful spot is cut out at several shifts and mirrorings, and judged by its mean score.
@@ -38,6 +38,7 @@ def look_twice(detector: Detector, views: Sequence[np.ndarray]) -> tuple[list[li
     for rank, (view, found) in enumerate(ranked):
         share = found.score / thresholds[found.label]
         unsure = found.label in rejudged and DOUBTFUL <= share < CERTAIN and len(doubtful) < MOST_SPOTS
+        unsure &= share < 1 or max(np.subtract(found.box[2:], found.box[:2])) <= _SIDE  # a crop would miss most of it
         # A stronger spot in the same crop would lend this one its score.
         if unsure and not any(view == other and _in_crop(found, stronger) for other, stronger in ranked[:rank]):
             doubtful.append((view, found))

@@ -23,6 +23,7 @@ from appliance.cage.surface import Surface
 from appliance.cage.testcard import card
 from appliance.config.jobs import Inspection, Job
 from appliance.detect.bundle import load_bundle
+from appliance.detect.close_look import CloseLook
 from appliance.detect.detector import Detector
 from appliance.detect.second_look import look_twice
 from appliance.detect.taught import taught_in
@@ -58,6 +59,7 @@ class Judge:
                 f"{job.taught}: is no taught bundle. Under 'taught', name one that 'linesift teach' wrote."
             )
         self._detectors = [Detector(bundle, threads) for bundle in self.bundles]
+        self._close_look = CloseLook(self.bundle) if self.bundle.close_look else None
         self._taught = taught_in(self.bundles[-1])
         self._outline = job.outline or (self._taught.outline_for(views) if self._taught else None)
         self.seconds(runs=1)
@@ -119,7 +121,7 @@ class Judge:
             return surface, self._judge_part(surface)
         check_size(pixels, views.width, views.height)
         check_whole(pixels, views)
-        (detections,), score = self._detect([pixels], twice=False)
+        (detections,), score = self._detect([pixels])
         findings = []
         for found in detections:
             x0, y0, x1, y1 = found.box
@@ -127,13 +129,13 @@ class Judge:
             findings.append(Finding(found.label, found.score, found.box, size_mm=size))
         return None, self.job.rules.apply(findings, self._rejecting, score)
 
-    def _detect(self, views: list[np.ndarray], twice: bool) -> tuple[list[list[Detection]], float]:
+    def _detect(self, views: list[np.ndarray], surface: Surface | None = None) -> tuple[list[list[Detection]], float]:
         """Each view's detections by every bundle, and the highest score."""
         found: list[list[Detection]] = [[] for _ in views]
         scores = []
         for detector in self._detectors:
-            if twice and detector.bundle.manifest.arch != "taught":
-                found, score = look_twice(detector, views)
+            if surface and detector.bundle.manifest.arch != "taught":
+                found, score = self._close_look(detector, surface) if self._close_look else look_twice(detector, views)
                 scores.append(score)
                 continue
             for view, named, seen in zip(views, found, detector.detect(views), strict=True):
@@ -146,7 +148,7 @@ class Judge:
         return found, max(scores)
 
     def _judge_part(self, surface: Surface) -> Judgement:
-        detections, score = self._detect(list(surface.views), twice=True)
+        detections, score = self._detect(list(surface.views), surface)
         judgement = self.job.rules.apply(surface.findings(detections), self._rejecting, score)
         reason = self._outline and misfit(surface.part, self._outline, surface.cage.mm_per_px)
         # Large marks are the rarest in training and the plainest to measure, so they are not left to the detector.

@@ -12,6 +12,7 @@ import torch
 
 from appliance.datasets.audit import Checked
 from appliance.datasets.folder import read_splits
+from appliance.datasets.learnt import note_learnt
 from appliance.datasets.scoring import Scores, look, score
 from appliance.datasets.thresholds import choose_thresholds
 from appliance.detect.bundle import Bundle, Manifest, Origin, load_bundle
@@ -33,7 +34,7 @@ _LEAST_OBJECT = 12
 _XRAY_OVERLAY = 0.25
 _HELD_BATCHES = 12
 _CALIBRATION_BATCHES = 16
-_EXPORT_SECONDS = 4
+_EXPORT_SECONDS = 8
 
 
 def build_bundle(plan: Plan, origin: Origin, command: str, started: float) -> Scores:
@@ -87,6 +88,7 @@ def build_bundle(plan: Plan, origin: Origin, command: str, started: float) -> Sc
     bundle = replace(bundle, manifest=manifest)
     bundle.save()
     save_weights(network, plan)
+    note_learnt(plan.out, [sample.path for sample in train], plan.start and load_bundle(plan.start).folder)
 
     unquantised = look(Detector(replace(bundle, model=fp32), plan.threads), progress(val, "scoring FP32"))
     scores = score(val, sightings, manifest)

@@ -17,6 +17,7 @@ from onnxruntime import quantization
 
 from appliance.detect.preprocess import GREY, UNIT
 from appliance.detect.reader import INPUT
+from appliance.training.rounding import rounded
 from appliance.training.trainee import Trainee
 
 _FLOATS = "floats"
@@ -40,18 +41,8 @@ def export(network: Trainee, batches: Sequence[np.ndarray]) -> tuple[bytes, byte
     """The FP32 model, and the INT8 model with its ranges measured on `batches` of training crops."""
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
         plain, quantised = Path(folder, "fp32.onnx"), Path(folder, "int8.onnx")
-        example = torch.from_numpy(as_floats(batches[0][:2]))
-        torch.onnx.export(
-            network.eval(),
-            (example,),
-            plain,
-            input_names=[_FLOATS],
-            output_names=list(network.outputs),
-            dynamic_axes={_FLOATS: {0: "n", 2: "h", 3: "w"}, **network.outputs},
-            opset_version=17,
-            dynamo=False,
-        )
-        model = onnx.load(plain)
+        model = _written(network, batches[0], plain)
+        _written(rounded(network, (torch.from_numpy(as_floats(pixels)) for pixels in batches)), batches[0], plain)
         logging.disable(logging.WARNING)  # the quantiser advises a graph clean-up that this network does not need
         try:
             quantization.quantize_static(
@@ -76,6 +67,20 @@ def export(network: Trainee, batches: Sequence[np.ndarray]) -> tuple[bytes, byte
         helper.set_model_props(each, network.metadata())
     fp32, int8 = (_taking_bytes(each, batches[0].shape[3]) for each in models)
     return fp32, int8
+
+
+def _written(network: Trainee, pixels: np.ndarray, file: Path) -> onnx.ModelProto:
+    torch.onnx.export(
+        network.eval(),
+        (torch.from_numpy(as_floats(pixels[:2])),),
+        file,
+        input_names=[_FLOATS],
+        output_names=list(network.outputs),
+        dynamic_axes={_FLOATS: {0: "n", 2: "h", 3: "w"}, **network.outputs},
+        opset_version=17,
+        dynamo=False,
+    )
+    return onnx.load(file)
 
 
 def _taking_bytes(model: onnx.ModelProto, channels: int) -> bytes:

@@ -16,6 +16,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from appliance.errors import InputError
+from appliance.files import replacing
 from appliance.training.crops import Batch, Crops
 from appliance.training.export import as_floats
 from appliance.training.optimiser import Optimiser
@@ -106,12 +107,14 @@ class Fit:
             "optimiser": self._optimiser.state_dict(),
             "schedule": asdict(self.schedule),
         }
-        draft = self._file.with_suffix(".part")
-        torch.save(state, draft)
-        draft.replace(self._file)
+        with replacing(self._file) as file:
+            torch.save(state, file)
 
     def _resume(self, file: Path) -> None:
-        state = torch.load(file, self.device, weights_only=True)
+        try:
+            state = torch.load(file, self.device, weights_only=True)
+        except Exception:  # torch's errors share no base class
+            raise InputError(f"{file}: is damaged. Delete it, and the run starts from its beginning.") from None
         if state["identity"] != self._identity:
             raise InputError(f"{file}: is from a run with other data or options. Delete it, or choose another --out.")
         self._network.load_state_dict(state["network"])

@@ -10,11 +10,11 @@ from appliance.detect.second_look import MOST_SPOTS, look_twice
 from appliance.records import Detection
 
 
-def kept(first, again, **preprocess):
+def kept(first, again, size_px=6, **preprocess):
     """`first` is (score, row) for each spot, against a threshold of 0.6. Every crop scores `again`."""
 
     def detect(images, min_score):
-        spots = [Detection("dent", score, (80, row, 86, row + 6)) for score, row in first if score >= min_score]
+        spots = [Detection("dent", score, (80, row, 86, row + size_px)) for score, row in first if score >= min_score]
         return [SimpleNamespace(detections=spots, score=again if len(image) == 64 else 0.9) for image in images]
 
     manifest = SimpleNamespace(preprocess=Preprocess(channels=1, **preprocess))
@@ -34,3 +34,7 @@ def test_a_spot_with_no_second_look_is_held_to_the_threshold():
     assert kept([(0.65, 100 * k) for k in range(MOST_SPOTS + 1)], again=0) == [0.65]
     assert kept([(0.9, 100), (0.65, 110), (0.5, 120)], again=0.9) == [0.65, 0.9]
     assert kept([(0.65, 100), (0.5, 300)], again=0, level=True) == [0.65]
+
+
+def test_a_find_that_is_larger_than_the_crops_is_not_overruled_by_them():
+    assert kept([(0.65, 0)], again=0, size_px=600) == [0.65]

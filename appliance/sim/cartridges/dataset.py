@@ -42,8 +42,8 @@ def write_dataset(
     """
     write_origin(out, ORIGIN)
     for item in progress(range(items), "rendering", "part"):
-        if item % _BATCH == 0:  # a supply has its own pools of texture and noise, which a network must not learn
-            batch = seed + (item // _BATCH << 32)
+        if item % _BATCH == 0:
+            batch = supply_seed(seed, item // _BATCH)
             supplies = {
                 "train": product.supply(batch, 0.9, drill=True, stream=TRAIN_STREAM),
                 "val": product.supply(batch, 0.5, stream=VAL_STREAM),
@@ -56,10 +56,15 @@ def write_dataset(
         seen = [labels(surface, view, part.defects) for view in range(VIEWS)]
         if whole_frames:
             boxes = [(label, surface.in_frame(view, box)) for view in range(VIEWS) for label, box in seen[view]]
-            write_voc(out / split, f"{item:06}", frame, boxes)
+            write_voc(out / split, f"{item:06}", frame, boxes, simulated=True)
         else:
             for view in range(VIEWS):
-                write_voc(out / split, f"{item:06}-{view}", surface.views[view], seen[view])
+                write_voc(out / split, f"{item:06}-{view}", surface.views[view], seen[view], simulated=True)
+
+
+def supply_seed(seed: int, batch: int) -> int:
+    """Each batch has a supply of its own, as a network must not learn one supply's pools of texture and noise."""
+    return seed + (batch << 32)
 
 
 def labels(surface: Surface, view: int, defects: Iterable[Mark]) -> list[tuple[str, Box]]:

@@ -1,0 +1,33 @@
+"""What the commands that train share."""
+
+import shlex
+from importlib.util import find_spec
+from pathlib import Path
+
+import click
+
+from appliance.errors import InputError
+
+
+def require_torch() -> None:
+    if not all(map(find_spec, ("torch", "torchvision", "timm"))):
+        raise InputError("training needs torch and timm. In the project's folder, run: pip install '.[train]'")
+
+
+def given(context: click.Context, name: str) -> bool:
+    return context.get_parameter_source(name) is click.core.ParameterSource.COMMANDLINE
+
+
+def recipe(context: click.Context) -> str:
+    """The command as given, with folders cut to their names, since the card travels to other machines."""
+    words = ["linesift", str(context.info_name)]
+    for option in context.command.params:
+        name, value = str(option.name), context.params[str(option.name)]
+        if given(context, name) and name != "terms":
+            for each in value if isinstance(value, tuple) else [value]:
+                if isinstance(each, bool):
+                    words += option.opts if each else option.secondary_opts
+                else:
+                    word = Path(each).absolute().name if isinstance(each, Path) or name == "model" else str(each)
+                    words += [*option.opts, word] if isinstance(option, click.Option) else [word]
+    return shlex.join(words)

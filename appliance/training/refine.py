@@ -1,0 +1,102 @@
+"""From a cage bundle and labelled frames to the same bundle with a close look: train, export, set the bar, score."""
+
+import hashlib
+import shutil
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import cv2
+import numpy as np
+import torch
+
+from appliance.datasets.learnt import LEARNT
+from appliance.datasets.report import table
+from appliance.datasets.thresholds import best_cut
+from appliance.detect.bundle import CARD, Bundle, Refinement
+from appliance.detect.close_look import OUTPUTS, strengths
+from appliance.detect.decode import logit, sigmoid
+from appliance.detect.detector import Detector, open_session
+from appliance.detect.reader import INPUT
+from appliance.errors import InputError
+from appliance.progress import progress
+from appliance.training.close_look import BATCH, train_close_look
+from appliance.training.export import export
+from appliance.training.frames import Supply
+from appliance.training.lessons import NOTHING, Lesson, lesson
+from appliance.training.weights import WEIGHTS
+
+_HEADING = "## Close look"
+_CALIBRATION_FRAMES = 64
+_LEAST_DEFECTS = 20
+
+
+def refine(
+    bundle: Bundle,
+    supply: Supply,
+    out: Path,
+    command: str,
+    steps: int,
+    false_rejects: float | None,
+    seed: int,
+    threads: int,
+) -> str:
+    """Write the bundle to `out`, and give its scores as text."""
+    bundle.require("cage", bundle.origin.subject, supply.origin.mm_per_px)
+    if supply.origin.simulated and not bundle.origin.simulated:
+        raise InputError(f"{bundle.folder}: judges real parts, and these frames are simulated. Give recorded ones.")
+    train, val = _lessons(Detector(bundle, threads), supply)
+    defective = np.array([each.defective for each in val], bool)
+    if sum((each.kinds > NOTHING).sum() for each in train) < _LEAST_DEFECTS or defective.all() or not defective.any():
+        raise InputError(
+            f"a close look needs {_LEAST_DEFECTS} defects to train on, and good and defective frames to validate on. "
+            "Give more labelled frames."
+        )
+    torch.set_num_threads(threads)
+    torch.manual_seed(seed)
+    network = train_close_look(train, len(bundle.rejecting), steps, np.random.default_rng(seed))
+    fp32, int8 = export(network, [each.pixels for each in train[:_CALIBRATION_FRAMES]])
+
+    scores = {name: _frame_scores(model, val, threads) for name, model in (("FP32", fp32), ("INT8", int8))}
+    bar = best_cut(scores["INT8"][defective], scores["INT8"][~defective], false_rejects)
+    threshold = max(bundle.thresholds[label] for label in bundle.rejecting)
+    lift = round(float(np.diff(logit(np.array([bar, threshold])))[0]), 4)
+    refinement = Refinement(sha256=hashlib.sha256(int8).hexdigest(), lift=lift)
+    manifest = bundle.manifest.model_copy(update={"close_look": refinement})
+    replace(bundle, folder=out, manifest=manifest, close_look=int8).save()
+
+    rows = [("", "defective frames missed", "good frames rejected")]
+    for name, own in scores.items():
+        wrong = (own[defective] < bar, own[~defective] >= bar)
+        rows.append((name, *(f"{each.sum()} of {len(each)}" for each in wrong)))
+    effort = f"{steps} steps of {BATCH} close-ups, from {len(train)} frames"
+    _write_card(bundle, out, f"{effort}:\n\n    {command}", table(rows))
+    for name in (WEIGHTS, LEARNT):
+        if (bundle.folder / name).exists() and not out.samefile(bundle.folder):
+            shutil.copyfile(bundle.folder / name, out / name)
+    return table(rows)
+
+
+def _lessons(detector: Detector, supply: Supply) -> list[list[Lesson]]:
+    cv2.setNumThreads(1)
+    return [
+        [lesson(detector, frame, training) for frame in progress(frames, "cutting close-ups", "frame", total=count)]
+        for frames, count, training in zip((supply.train, supply.val), supply.counts, (True, False), strict=True)
+    ]
+
+
+def _frame_scores(model: bytes, lessons: Sequence[Lesson], threads: int) -> np.ndarray:
+    """Each frame's highest score, or 1 where the detector is certain."""
+    session = open_session(model, threads)
+    logits = (session.run(OUTPUTS[:1], {INPUT: each.pixels})[0][..., 0, 0] for each in lessons)
+    return np.maximum([sigmoid(strengths(each).max()) for each in logits], [each.rejected for each in lessons])
+
+
+def _write_card(bundle: Bundle, out: Path, recipe: str, scores: str) -> None:
+    card = bundle.folder / CARD
+    before = card.read_text("utf-8").partition(_HEADING)[0].rstrip() if card.exists() else f"# {out.name}"
+    (out / CARD).write_text(
+        f"{before}\n\n{_HEADING}\n\n{recipe}\n\n"
+        f"Whole frames as a line judges them, on the validation frames, which also set the bar.\n\n{scores}\n",
+        "utf-8",
+    )
