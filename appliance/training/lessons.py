@@ -54,6 +54,5 @@ def lesson(detector: Detector, labelled: Labelled, training: bool) -> Lesson:
         kinds = np.select([gap <= _ON, gap <= _NEAR], [nearest[:, 1].astype(int) + 1, UNCLEAR], NOTHING)
         (shifts, sides), low, high = box_scales(surface, places), nearest[:, 2:4], nearest[:, 4:]
         boxes[:] = np.hstack([((low + high) / 2 - places[:, 1:]) / shifts, np.log(np.maximum(high - low, 1) / sides)])
-    return Lesson(
-        close_ups(surface, places, np.pad(first.scores, (0, len(plain)))), kinds, boxes, bool(len(truth)), bool(certain)
-    )
+    pixels = close_ups(surface, places, np.pad(first.scores, (0, len(plain))))
+    return Lesson(pixels, kinds, boxes, bool(len(truth)), bool(certain))

@@ -65,7 +65,7 @@ def refine(
     manifest = bundle.manifest.model_copy(update={"close_look": refinement})
     replace(bundle, folder=out, manifest=manifest, close_look=int8).save()
 
-    rows = [("", "defective frames missed", "good frames rejected")]
+    rows: list[tuple[str, ...]] = [("", "defective frames missed", "good frames rejected")]
     for name, own in scores.items():
         wrong = (own[defective] < bar, own[~defective] >= bar)
         rows.append((name, *(f"{each.sum()} of {len(each)}" for each in wrong)))
