@@ -10,6 +10,7 @@ from typing import Self
 from appliance.errors import InputError
 from appliance.journal import schema
 from appliance.journal.audit import masked
+from appliance.journal.places import Beside
 from appliance.journal.rows import to_ms
 
 BUSY_S = 20.0
@@ -20,7 +21,7 @@ class Annex:
     """For one thread at a time. Without `create`, an annex that does not exist reads as an empty one."""
 
     def __init__(self, journal: Path, create: bool = False):
-        self.folder = schema.annex_path(journal)
+        self.folder = Beside.ANNEX.of(journal)
         self._path = self.folder / schema.ANNEX_FILE
         try:
             if create or self._path.exists():

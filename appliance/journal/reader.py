@@ -18,6 +18,7 @@ from typing import Any, Self
 from appliance.errors import InputError
 from appliance.journal import schema
 from appliance.journal.audit import storable, without_secrets
+from appliance.journal.places import Beside
 from appliance.journal.rows import Event, Gap, Memo, Record, time_of, to_date, to_ms, unpack_findings
 from appliance.journal.search import EVERYTHING, Search, count_query, plan, when, where
 from appliance.records import Verdict
@@ -121,7 +122,7 @@ class Reader:
             return (Event(epoch, to_date(at), *rest) for epoch, at, *rest in rows)
 
         others = []
-        if (annex := schema.annex_path(self.path) / schema.ANNEX_FILE).exists():
+        if (annex := Beside.ANNEX.of(self.path) / schema.ANNEX_FILE).exists():
             with closing(schema.read_only(annex)) as db:
                 others = list(read(db)) if schema.version_of(db, annex, schema.ANNEX) else []
         events = heapq.merge(read(self._db), others, key=lambda event: event.at)
@@ -154,7 +155,7 @@ class Reader:
     def in_use(self) -> bool:
         """A station has the journal open."""
         try:
-            with schema.reserve_path(self.path).open("rb") as reserve:
+            with Beside.RESERVE.of(self.path).open("rb") as reserve:
                 fcntl.flock(reserve, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except OSError as error:
             return not isinstance(error, FileNotFoundError)

@@ -104,16 +104,6 @@ class Span:
     reason: str
 
 
-def reserve_path(path: Path) -> Path:
-    """The file that holds disk space back. The station that writes the journal holds a lock on it."""
-    return path.with_name(path.name + "-reserve")
-
-
-def annex_path(path: Path) -> Path:
-    """The folder of kept images, and of the annex's own file."""
-    return path.with_name(path.name + "-annex")
-
-
 def is_id(*numbers: int) -> bool:
     """SQLite refuses a larger number, and none is stored."""
     return all(0 <= number < 1 << 63 for number in numbers)

@@ -17,6 +17,7 @@ from typing import Any
 from pydantic import Field
 
 from appliance.errors import InputError
+from appliance.journal.places import Beside
 from appliance.journal.reader import Reader, Search
 from appliance.records import Judgement, Verdict
 from appliance.settings import ModelName, Settings
@@ -84,10 +85,6 @@ class Report(Pairing):
     latest: tuple[Disagreement, ...]
 
 
-def folder_of(journal: Path) -> Path:
-    return journal.with_name(journal.name + "-shadow")
-
-
 def disagree(has_live: bool, live: str, shadow: str) -> bool:
     """With no live bundle to compare with, what is worth a look is what the candidate would not pass."""
     return shadow != (live if has_live else Verdict.PASS)
@@ -97,7 +94,7 @@ class Ledger:
     """The writer. Use it from one thread at a time."""
 
     def __init__(self, journal: Path, keep: int) -> None:
-        self._folder, self._keep = folder_of(journal), keep
+        self._folder, self._keep = Beside.SHADOW.of(journal), keep
         self._folder.mkdir(exist_ok=True)
         self._db = sqlite3.connect(self._folder / "shadow.db", check_same_thread=False)
         self._db.executescript(_TABLES)
@@ -178,7 +175,7 @@ def report(journal: Path, pairing: Pairing | None = None, last: int = 20) -> Rep
             items += max(seen, end) - first + 1 - left_out
     latest = []
     for number, epoch, item, live, shadow in reversed(rows):
-        picture = _picture(folder_of(journal), number, epoch, item)
+        picture = _picture(Beside.SHADOW.of(journal), number, epoch, item)
         kept = picture if picture.exists() else None
         latest.append(Disagreement(epoch, item, json.loads(live), json.loads(shadow), kept))
     counts = [(live, shadow, count) for live, row in pairs.items() for shadow, count in row.items()]
@@ -197,7 +194,7 @@ def report(journal: Path, pairing: Pairing | None = None, last: int = 20) -> Rep
 
 @contextmanager
 def _reading(journal: Path) -> Iterator[sqlite3.Connection | None]:
-    path = folder_of(journal).resolve() / "shadow.db"
+    path = Beside.SHADOW.of(journal).resolve() / "shadow.db"
     if not path.exists():
         yield None
         return

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from appliance.errors import InputError
 from appliance.journal import audit, pruner, schema
+from appliance.journal.places import Beside
 from appliance.journal.rows import pack_findings, to_json
 from appliance.journal.schema import Span
 from appliance.journal.settings import JournalSettings
@@ -88,7 +89,7 @@ class Store:
         try:
             self.release_space()
             self._db = sqlite3.connect(path, timeout=1.0, check_same_thread=False)
-            if not schema.version_of(self._db, path) and (annex := schema.annex_path(path)).exists():
+            if not schema.version_of(self._db, path) and (annex := Beside.ANNEX.of(path)).exists():
                 annex.rename(f"{annex}-{now}")  # It is of a journal that was moved away, whose ids will come again.
             schema.upgrade(self._db, path)
             self._db.execute("PRAGMA synchronous = FULL")
@@ -224,7 +225,7 @@ class Store:
 
 def check_room(settings: JournalSettings) -> str:
     """Says where the journal will be, or refuses. Nothing is created."""
-    path, reserve = settings.path, schema.reserve_path(settings.path)
+    path, reserve = settings.path, Beside.RESERVE.of(settings.path)
     free_mb = (shutil.disk_usage(_folder_for(path)).free + (reserve.stat().st_size if reserve.exists() else 0)) >> 20
     if free_mb <= settings.reserve_mb:
         raise InputError(f"{path}: only {free_mb} MB are free. Free some space, or lower journal.reserve_mb.")
@@ -246,7 +247,7 @@ def _real(number: float | None) -> float | None:
 
 def _lock(path: Path) -> int:
     """A reader takes the lock for an instant to see whether a station runs, so it is worth a short wait."""
-    reserve = os.open(schema.reserve_path(path), os.O_RDWR | os.O_CREAT, 0o644)
+    reserve = os.open(Beside.RESERVE.of(path), os.O_RDWR | os.O_CREAT, 0o644)
     deadline = time.monotonic() + LOCK_WAIT_S
     while time.monotonic() < deadline:
         try:

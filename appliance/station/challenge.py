@@ -18,6 +18,7 @@ from appliance.decide import events
 from appliance.decide.challenge import Run, Standing
 from appliance.decide.live import Answer, Notice, Order
 from appliance.errors import InputError
+from appliance.journal.places import Beside
 from appliance.journal.writer import Journal
 from appliance.records import Judgement, Verdict
 from appliance.station.crew import Pace
@@ -35,7 +36,7 @@ SWITCH_OFF = "the maintenance switch is off: see that nobody is in the booth, an
 class Challenge:
     def __init__(self, config: Sections, journal: Journal) -> None:
         self._config, self._journal = config, journal
-        self._memory = Memory(journal.path, "challenge", dict[int, Standing])
+        self._memory = Memory(Beside.CHALLENGE.of(journal.path), dict[int, Standing])
         remembered = self._memory.read()
         self._unknown = Standing(failure=f"{self._memory.path} is damaged") if remembered is None else Standing()
         self._standings = remembered or {}

@@ -14,6 +14,7 @@ from pydantic import ValidationError
 from appliance.config.sections import Sections
 from appliance.errors import InputError
 from appliance.files import write_whole
+from appliance.journal.places import Beside
 from appliance.settings import Settings
 
 MAX_PROMOTIONS = 10
@@ -41,7 +42,7 @@ class Choices(Settings):
 
     @classmethod
     def load(cls, file: Sections) -> Self:
-        path = _path(file)
+        path = Beside.CHOICES.of(file.journal.path)
         try:
             return cls.model_validate_json(path.read_bytes()).standing(file)
         except (FileNotFoundError, NotADirectoryError):
@@ -52,7 +53,7 @@ class Choices(Settings):
             ) from None
 
     def save(self, file: Sections) -> None:
-        write_whole(_path(file), self.model_dump_json(indent=2).encode(), 0o644)
+        write_whole(Beside.CHOICES.of(file.journal.path), self.model_dump_json(indent=2).encode(), 0o644)
 
     def standing(self, file: Sections) -> Self:
         """Without those whose key has been edited since."""
@@ -123,10 +124,6 @@ def place_for(job: Any, arch: str) -> Place:
 
 def in_force(file: Config) -> Config:
     return Choices.load(file).over(file)
-
-
-def _path(file: Sections) -> Path:
-    return file.journal.path.with_name(file.journal.path.name + "-state.json")
 
 
 def _named(file: Sections, promotion: Promotion) -> str:

@@ -14,8 +14,8 @@ T = TypeVar("T")
 class Memory(Generic[T]):
     """One value for each job."""
 
-    def __init__(self, journal: Path, name: str, shape: type[dict[int, T]]) -> None:
-        self.path = journal.with_name(f"{journal.name}-{name}.json")
+    def __init__(self, path: Path, shape: type[dict[int, T]]) -> None:
+        self.path = path
         self._adapter = TypeAdapter(shape)
 
     def read(self) -> dict[int, T] | None:

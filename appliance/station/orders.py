@@ -15,6 +15,7 @@ from pathlib import Path
 from pydantic import TypeAdapter, ValidationError
 
 from appliance.decide.live import Answer, Order, Orders
+from appliance.journal.places import Beside
 
 MAX_ORDER_BYTES = 1 << 15
 MAX_CLIENTS = 16
@@ -50,7 +51,9 @@ class Client:
         except (FileNotFoundError, ConnectionRefusedError):
             raise NotRunning from None
         except PermissionError:
-            return Answer(False, f"{_path(self.journal)} is the station's own. Run this as its user, or with sudo")
+            return Answer(
+                False, f"{Beside.ORDERS.of(self.journal)} is the station's own. Run this as its user, or with sudo"
+            )
         except (OSError, ValidationError):
             return Answer(False, "the station gave no answer: it has stopped, or hangs. Its journal says what it did")
 
@@ -59,7 +62,7 @@ class Listener:
     """The caller holds the journal's lock, so a socket that is already there is a dead station's."""
 
     def __init__(self, journal: Path, obey: Orders) -> None:
-        self._path, self._obey = _path(journal), obey
+        self._path, self._obey = Beside.ORDERS.of(journal), obey
         self._room = threading.BoundedSemaphore(MAX_CLIENTS)
         self._path.unlink(missing_ok=True)
         self._socket = socket.socket(socket.AF_UNIX)
@@ -97,15 +100,11 @@ class Listener:
         return self._obey(order)
 
 
-def _path(journal: Path) -> Path:
-    return journal.with_name(journal.name + "-orders")
-
-
 @contextmanager
 def _address(journal: Path) -> Iterator[str]:
     """A socket's address holds 107 bytes, and a journal's folder may be deeper than that."""
     folder = os.open(journal.parent, os.O_PATH | os.O_DIRECTORY)
     try:
-        yield f"/proc/self/fd/{folder}/{_path(journal).name}"
+        yield f"/proc/self/fd/{folder}/{Beside.ORDERS.of(journal).name}"
     finally:
         os.close(folder)

@@ -15,6 +15,7 @@ from appliance.config.sections import Sections
 from appliance.decide.challenge import SampleSet, mistake
 from appliance.decide.live import Answer
 from appliance.errors import InputError
+from appliance.journal.places import Beside
 from appliance.journal.writer import Journal
 from appliance.pictures import read_image
 from appliance.records import Judgement
@@ -76,7 +77,7 @@ def gate(
     pace: Pace = lambda: None,
 ) -> Answer:
     """Whether these fresh judges may go live. `before` is the station file in force, if there is one."""
-    memory = Memory(journal.path, "proven", dict[int, str])
+    memory = Memory(Beside.PROVEN.of(journal.path), dict[int, str])
     proven, texts = memory.read() or {}, []
     settings = config.challenge or (before and before.challenge)
     if not settings:

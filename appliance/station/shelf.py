@@ -11,11 +11,12 @@ from pathlib import Path
 from appliance.detect.bundle import Bundle, load_bundle
 from appliance.errors import InputError
 from appliance.files import sync
+from appliance.journal.places import Beside
 
 
 def shelve(bundle: Bundle, journal: Path) -> Path:
     """Gives the copy's folder."""
-    folder = _shelf(journal) / bundle.checksum[:16] / bundle.name
+    folder = Beside.BUNDLES.of(journal) / bundle.checksum[:16] / bundle.name
     try:
         whole = load_bundle(folder).checksum == bundle.checksum
     except InputError:
@@ -29,10 +30,6 @@ def shelve(bundle: Bundle, journal: Path) -> Path:
 
 def clear_shelf(journal: Path, but: Iterable[Path]) -> None:
     kept = {folder.parent.name for folder in but}
-    for copy in _shelf(journal).glob("*"):
+    for copy in Beside.BUNDLES.of(journal).glob("*"):
         if copy.name not in kept:
             shutil.rmtree(copy, ignore_errors=True)
-
-
-def _shelf(journal: Path) -> Path:
-    return journal.with_name(journal.name + "-bundles")

@@ -10,12 +10,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from appliance.errors import InputError
+from appliance.journal.places import Beside
 from appliance.web.tokens import write_private
 
 
 @contextmanager
 def announced(journal: Path, address: str) -> Iterator[None]:
-    path = _path(journal)
+    path = Beside.ADDRESS.of(journal)
     write_private(path, address + "\n")
     with path.open("rb") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
@@ -25,7 +26,7 @@ def announced(journal: Path, address: str) -> Iterator[None]:
 
 def served_address(journal: Path) -> str | None:
     try:
-        with _path(journal).open(encoding="utf-8") as file:
+        with Beside.ADDRESS.of(journal).open(encoding="utf-8") as file:
             try:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
             except BlockingIOError:
@@ -35,7 +36,3 @@ def served_address(journal: Path) -> str | None:
     except OSError as error:
         raise InputError(f"{error.filename}: {error.strerror}. Ask as the station's user, or with sudo.") from None
     return None
-
-
-def _path(journal: Path) -> Path:
-    return journal.with_name(journal.name + "-web")

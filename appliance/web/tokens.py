@@ -15,6 +15,7 @@ from pathlib import Path
 
 from appliance.errors import InputError
 from appliance.files import write_whole
+from appliance.journal.places import Beside
 from appliance.web.settings import WebSettings
 
 _SHAPE = re.compile(r"[A-Za-z0-9._~+/=-]{20,256}")
@@ -36,7 +37,7 @@ class Tokens:
 
 
 def token_path(settings: WebSettings, journal: Path) -> Path:
-    return settings.token_file or journal.with_name(journal.name + "-token")
+    return settings.token_file or Beside.TOKEN.of(journal)
 
 
 def provide_tokens(path: Path) -> Tokens:

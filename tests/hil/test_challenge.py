@@ -14,8 +14,9 @@ from appliance.decide.live import Seen
 from appliance.detect.bundle import load_bundle
 from appliance.errors import InputError
 from appliance.imaging import Scan, save_scan
+from appliance.journal.places import Beside
 from appliance.journal.reader import Reader, Search
-from appliance.journal.shadow import folder_of, report
+from appliance.journal.shadow import report
 from appliance.journal.writer import Journal
 from appliance.pictures import read_image, write_image
 from appliance.records import Judgement, Result
@@ -180,7 +181,7 @@ def test_a_kiosk_is_challenged_with_phantoms_and_shadowed_without_keeping_a_pict
     found = report(journal)
     assert found.items == 3 and found.disagreements > 0 and events(journal).count("challenge sample") == 2
     assert all(finding["box"] is None for each in found.latest for finding in each.shadow["findings"])
-    assert {file.name.split("-")[0] for file in folder_of(journal).iterdir()} == {"shadow.db"}
+    assert {file.name.split("-")[0] for file in Beside.SHADOW.of(journal).iterdir()} == {"shadow.db"}
 
 
 def test_a_baggage_lane_is_challenged_and_shadowed(linesift, tmp_path, real_data):

@@ -16,10 +16,10 @@ from appliance.cage.surface import Surface
 from appliance.datasets.folder import read_folder, read_origin, read_splits
 from appliance.decide.live import Seen
 from appliance.errors import InputError
-from appliance.journal import schema
 from appliance.journal.album import Album
 from appliance.journal.keeper import Keeper
 from appliance.journal.picker import Picker
+from appliance.journal.places import Beside
 from appliance.journal.reader import Reader
 from appliance.journal.settings import ImageSettings, JournalSettings
 from appliance.pictures import read_image
@@ -78,7 +78,7 @@ def test_a_kiosk_keeps_reviews_and_exports_nothing(path, start, linesift, tmp_pa
         album.review(1, 1, Verdict.PASS, None, "page")
     for words in (["--images"], ["--export", tmp_path / "a"], ["--export-frames", tmp_path / "a"]):
         assert "kiosk" in linesift("journal", path, *words).stderr
-    assert not schema.annex_path(path).exists() and not (tmp_path / "a").exists()
+    assert not Beside.ANNEX.of(path).exists() and not (tmp_path / "a").exists()
 
 
 def large(item):

@@ -12,10 +12,11 @@ import numpy as np
 import pytest
 
 from appliance.errors import InputError
-from appliance.journal import schema, store, writer
+from appliance.journal import store, writer
 from appliance.journal.album import Album
 from appliance.journal.annex import Annex
 from appliance.journal.outbox import Outbox
+from appliance.journal.places import Beside
 from appliance.journal.reader import Reader, Search
 from appliance.journal.settings import JournalSettings
 from appliance.journal.writer import Journal
@@ -70,6 +71,7 @@ def test_ids_that_were_skipped_get_a_gap(path, covered):
             journal.record(Result(item, GOOD))
     journal.gap(3000, 3009, "unheard")
     journal.refusal(3011)
+    wait(lambda: journal.written)
     journal.close()
     assert covered(1) == list(range(1, 3010))
 
@@ -273,7 +275,7 @@ def test_a_first_version_is_read_before_any_station_upgrades_it(path, linesift):
     assert linesift("journal", path, "--summary").stdout == "2 items, 1 pass, 1 reject, 0 fault, 1 gaps\n"
     assert linesift("journal", path, "--images").stdout == ""
     assert sqlite3.connect(path).execute("PRAGMA user_version").fetchone() == (1,)
-    assert not schema.annex_path(path).exists()
+    assert not Beside.ANNEX.of(path).exists()
 
 
 @pytest.mark.parametrize(

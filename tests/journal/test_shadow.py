@@ -4,8 +4,9 @@ from contextlib import closing
 import pytest
 
 from appliance.journal import shadow
+from appliance.journal.places import Beside
 from appliance.journal.settings import JournalSettings
-from appliance.journal.shadow import Ledger, Pairing, folder_of, pairings, report
+from appliance.journal.shadow import Ledger, Pairing, pairings, report
 from appliance.journal.writer import Journal
 from appliance.records import Judgement, Result, Verdict
 
@@ -49,7 +50,7 @@ def test_what_is_kept_is_bounded_across_restarts_and_the_counts_are_not(journal,
     found = report(journal.path)
     assert (found.items, found.disagreements) == (10, 10)
     assert [(each.item, bool(each.picture)) for each in found.latest] == [(7, False), (8, False), (9, True), (10, True)]
-    assert len(list(folder_of(journal.path).glob("*.jpg"))) == 2
+    assert len(list(Beside.SHADOW.of(journal.path).glob("*.jpg"))) == 2
 
 
 def test_each_pairing_has_its_own_report(journal):
