@@ -15,7 +15,8 @@ from appliance.errors import InputError
 
 MAX_BYTES = 1 << 20
 T = TypeVar("T")
-_AS_TYPED = re.compile(r"[-+]?0\d+|[-+]?\d+(:\d+)+(\.\d*)?|\d{4}-\d.*|yes|no|on|off", re.IGNORECASE)
+_NO_BREAK = re.compile(rb"^ *\xc2\xa0", re.MULTILINE)
+_AS_TYPED = re.compile(r"[-+]?0\d+|\d+(_\d+)+|[-+]?\d+(:\d+)+(\.\d*)?|\d{4}-\d.*|yes|no|on|off", re.IGNORECASE)
 
 
 class Settings(BaseModel):
@@ -27,7 +28,10 @@ class Settings(BaseModel):
 
 
 def _beside_file(path: Path, info: ValidationInfo) -> Path:
-    return (info.context or {}).get("folder", Path()) / os.path.expanduser(path)
+    placed = (info.context or {}).get("folder", Path()) / os.path.expanduser(path)
+    if "\\" in str(path) and not os.path.lexists(placed):
+        raise ValueError(f"'{path}' is a Windows path. Give the place on this machine, with / between folders.")
+    return placed
 
 
 def _folder_or_name(value: str, info: ValidationInfo) -> str:
@@ -53,6 +57,15 @@ def load_yaml(path: Path, shape: type[T]) -> T:
         raise InputError("\n".join(_explain(path, root, slip, known) for slip in error.errors())) from None
 
 
+class _Decimal(float):
+    """Where text is wanted, as for a lot, 2027.10 must not become 2027.1."""
+
+    typed: str
+
+    def __str__(self) -> str:
+        return self.typed
+
+
 class _Loader(yaml.SafeLoader):
     """Refuses a key given twice, where PyYAML would silently keep the last."""
 
@@ -61,6 +74,11 @@ class _Loader(yaml.SafeLoader):
         if kind is yaml.ScalarNode and _AS_TYPED.fullmatch(value):
             return self.DEFAULT_SCALAR_TAG
         return super().resolve(kind, value, implicit)
+
+    def construct_decimal(self, node: yaml.ScalarNode) -> float:
+        number = _Decimal(self.construct_yaml_float(node))
+        number.typed = node.value
+        return number
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         names = set()
@@ -71,12 +89,18 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
+_Loader.add_constructor("tag:yaml.org,2002:float", _Loader.construct_decimal)
+
+
 def _parse(path: Path) -> tuple[yaml.MappingNode, Any]:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
         if len(data) > MAX_BYTES:
             raise InputError(f"{path}: over {MAX_BYTES >> 20} MiB, so it is no settings file. Check the path.")
+        if pasted := _NO_BREAK.search(data):
+            line = data.count(b"\n", 0, pasted.end()) + 1
+            raise InputError(f"{path}:{line}: is indented with a no-break space, as pasted text is. Type it again.")
         loader = _Loader(data)
         root = loader.get_single_node()
         if not isinstance(root, yaml.MappingNode):
@@ -85,10 +109,12 @@ def _parse(path: Path) -> tuple[yaml.MappingNode, Any]:
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}. Check the path.") from None
     except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        backslash = "escape" in str(error.problem)
-        cure = "Write paths with /, or in single quotes" if backslash else "Correct the YAML there; indent with spaces"
-        raise InputError(f"{path}:{line}: {error.problem}. {cure}.") from None
+        mark, cure = error.problem_mark, "Correct the YAML there; indent with spaces"
+        if "escape" in str(error.problem):
+            cure = "Write paths with /, or in single quotes"
+        elif "expected ':'" in str(error.problem):
+            mark, cure = error.context_mark, "Write 'key: value', with a space after the colon"
+        raise InputError(f"{path}:{mark.line + 1 if mark else 1}: {error.problem}. {cure}.") from None
     except yaml.YAMLError:
         raise InputError(f"{path}: is not UTF-8 text. Save it as UTF-8.") from None
     except RecursionError:
@@ -133,6 +159,10 @@ def _explain(path: Path, root: yaml.Node, slip: ErrorDetails, known: set[str]) -
             near = difflib.get_close_matches(str(steps[-1]), known - {steps[-1]}, 1)
             cure = f"Did you mean '{near[0]}'?" if near else "Remove it, or check its indentation."
             message = f"unknown key '{where}'. {cure}"
+        case "float_parsing":
+            message = f"{where}: {slip['input']!r} is no valid number. Write it like 12.5, with no unit."
+        case "invalid_key":
+            message = f"{where}: a number stands where a key should. Write decimals with a point, like 0.5."
         case "value_error":
             message = f"{where}: {context['error']}" if where else str(context["error"])
         case _:

@@ -15,6 +15,7 @@ class Station(Settings):
     kind: Literal["line"]
     gates: list[Gate]
     journal: LocalPath = "journal.db"
+    lot: str = ""
 
 
 CLEAN = "kind: line\ngates:\n  - dwell_ms: 20\n  - dwell_ms: 30\n"
@@ -35,6 +36,13 @@ def test_values_mean_what_was_typed(tmp_path, name):
     assert (station.gates[0].dwell_ms, station.journal) == (750, tmp_path / name)
 
 
+@pytest.mark.parametrize("lot", ["2027.10", "12_01"])
+def test_a_lot_that_looks_like_a_number_keeps_every_character(tmp_path, lot):
+    (tmp_path / "s.yaml").write_text(CLEAN.replace("20", lot) + f"lot: {lot}\n")
+    station = load_yaml(tmp_path / "s.yaml", Station)
+    assert station.lot == lot and type(station.gates[0].dwell_ms) is float and station.gates[0].dwell_ms == float(lot)
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -50,8 +58,13 @@ def test_values_mean_what_was_typed(tmp_path, name):
         (CLEAN + 'journal: "C:\\Users"\n', "s.yaml:5: .*single quotes"),
         ("a:\n" + "- " * 2000, "nested too deeply"),
         ("#" * (2 << 20), "over 1 MiB"),
+        ("kind: line\nlot:7\ngates: []\n", "s.yaml:2: .*a space after the colon"),
+        (CLEAN.replace("  -", "\xc2\xa0\xc2\xa0-"), "s.yaml:3: is indented with a no-break space"),
+        (CLEAN.replace("30", "3,5"), "s.yaml:4: gates.1.dwell_ms: '3,5' is no valid number"),
+        ("kind: line\ngates: [{dwell_ms: 3,5}]\n", "s.yaml:2: .*decimals with a point"),
+        (CLEAN + "journal: data\\journal.db\n", "s.yaml:5: journal: .* is a Windows path"),
     ],
-    ids=range(12),
+    ids=range(17),
 )
 def test_a_mistake_is_named_with_its_line(tmp_path, text, message):
     (tmp_path / "s.yaml").write_text(text, "latin-1")
