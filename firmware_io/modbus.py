@@ -89,9 +89,6 @@ class ModbusClient:
     def read_registers(self, address: int, count: int) -> list[int]:
         return list(self._ask(register_message.ReadHoldingRegistersRequest(address=address, count=count)).registers)
 
-    def read_input_registers(self, address: int, count: int) -> list[int]:
-        return list(self._ask(register_message.ReadInputRegistersRequest(address=address, count=count)).registers)
-
     def write_coil(self, address: int, on: bool) -> None:
         self.write_coil_value(address, 0xFF00 if on else 0)
 
@@ -187,7 +184,7 @@ def _answers(reply: ModbusPDU, request: ModbusPDU) -> bool:
     match request.function_code:
         case 1 | 2:
             return len(reply.bits) == -(-request.count // 8) * 8
-        case 3 | 4:
+        case 3:
             return len(reply.registers) == request.count
         case 5:
             return (reply.address, reply.registers) == (request.address, request.registers)

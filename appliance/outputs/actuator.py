@@ -26,6 +26,14 @@ def signal_for(status: Status) -> Signal:
     return Signal.FAULT if status.trouble else Signal.READY
 
 
+def require_lane_sensor(belt: BeltSettings, jet: bool) -> None:
+    if jet and belt.lane_mm is None:
+        raise ValueError(
+            "a gate that is energised to reject passes everything when it fails. "
+            "Fit a good-lane sensor and give belt.lane_mm."
+        )
+
+
 class Actuator(Protocol):
     """`serve` runs on a thread of its own. The rest is called from the inspection loop, and never blocks."""
 

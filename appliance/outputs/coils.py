@@ -15,7 +15,7 @@ from pydantic import Field
 from appliance.decide.belt import BeltSettings
 from appliance.decide.events import OutputEvent, Status
 from appliance.decide.timed_gate import BLIND_SHARE, Levels, Link, TimedGate
-from appliance.outputs.actuator import ActuatorSettings, Safeguards, signal_for
+from appliance.outputs.actuator import ActuatorSettings, Safeguards, require_lane_sensor, signal_for
 from appliance.outputs.module import IoModule, ModuleSettings, Pin, require_distinct, require_watchdog
 from appliance.outputs.terminals import ModuleTerminals
 from appliance.outputs.tower import Signal, TowerSettings, open_tower
@@ -66,10 +66,7 @@ class CoilsSettings(ModuleSettings, ActuatorSettings):
         require_distinct(**dict(self.inputs))
         if (belt.lane_mm is None) != (self.inputs.lane is None):
             raise ValueError("the good-lane sensor needs belt.lane_mm and output.inputs.lane. Give both or neither.")
-        if self.outputs.gate.invert and belt.lane_mm is None:
-            raise ValueError(
-                "a gate that is energised to reject passes everything when it fails. Fit a good-lane sensor."
-            )
+        require_lane_sensor(belt, self.outputs.gate.invert)
         link, release_s = self.link, self.release_s or 0
         doubt_s = link.cycle_s + self.transaction_s
         if link.steady_s < 2 * doubt_s:

@@ -12,7 +12,7 @@ from pydantic import Field
 
 from appliance.decide.belt import BeltSettings
 from appliance.decide.events import OutputEvent, Panel, Status
-from appliance.outputs.actuator import ActuatorSettings, Safeguards
+from appliance.outputs.actuator import ActuatorSettings, Safeguards, require_lane_sensor
 from appliance.outputs.controller_session import BEAT_S, ControllerSession
 from appliance.outputs.controller_terminals import ControllerTerminals
 from appliance.outputs.tower import TowerSettings
@@ -73,11 +73,7 @@ class ControllerSettings(ActuatorSettings):
         in_flight = ((belt.lane_mm or belt.gate_mm) + belt.pitch_mm) / belt.pitch_mm + 1
         open_ms = belt.lead_ms + 1000 * (belt.margin_mm + belt.part_mm + belt.dwell_mm) / belt.speed_mm_s
         bits_per_s = BITS_PER_S_IDLE + BITS_PER_ITEM / belt.period_s
-        if self.energise_to == "reject" and belt.lane_mm is None:
-            raise ValueError(
-                "a gate that is energised to reject passes everything when it fails. "
-                "Fit a good-lane sensor and give belt.lane_mm."
-            )
+        require_lane_sensor(belt, self.energise_to == "reject")
         if counts_per_s > MAX_COUNTS_PER_S:
             raise ValueError(
                 f"the encoder gives {counts_per_s:.0f} counts a second, and the controller takes {MAX_COUNTS_PER_S}. "

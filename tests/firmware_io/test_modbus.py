@@ -58,7 +58,6 @@ def test_every_table_reads_back(served):
         assert client.read_coils(0, 6) == [False, True, False, True, False, True]
         assert client.read_inputs(1, 9) == [False] * 8 + [True]
         assert client.read_registers(4, 2) == [7, 65535]
-        assert client.read_input_registers(2, 1) == [513]
 
 
 def test_an_exception_reply_is_raised_with_its_cause(served):

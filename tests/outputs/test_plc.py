@@ -130,8 +130,20 @@ def served(monkeypatch):
 def test_mbpoll_completes_the_handshake_from_the_documented_numbers(tool, served):
     output, settings, heard = served
 
-    def mbpoll(address, *values, count=1):
-        words = ["-0", "-1", "-o", "10", "-p", settings.port, "-r", address, *([] if values else ["-c", count])]
+    def mbpoll(address, *values, count=1, table=4):
+        words = [
+            "-0",
+            "-1",
+            "-t",
+            table,
+            "-o",
+            "10",
+            "-p",
+            settings.port,
+            "-r",
+            address,
+            *([] if values else ["-c", count]),
+        ]
         command = [tool("mbpoll"), *map(str, [*words, "127.0.0.1", *values])]
         printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
         return [int(value) for value in re.findall(r"^\[\d+\]:\s+(\d+)", printed, re.MULTILINE)]
@@ -145,6 +157,7 @@ def test_mbpoll_completes_the_handshake_from_the_documented_numbers(tool, served
     output.act(heard[-1].tag, Verdict.PASS)
     status = mbpoll(100, count=12)
     assert status[0] & 0b111111 == 0b110011 and status[6:] == [1, 4711, 1, 4711, 1, 1]
+    assert mbpoll(106, count=6, table=3) == status[6:]
     mbpoll(0, 5)
     assert mbpoll(100)[0] & 0b111111 == 0b000011
 
