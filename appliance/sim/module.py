@@ -16,6 +16,7 @@ from typing import Any
 
 from appliance.errors import InputError
 from appliance.outputs.module import ModuleSettings, Pin
+from appliance.sim.loopback import ITS_NAMES, LOOPBACK
 from firmware_io.modbus import frame_gap
 from firmware_io.modbus_server import DEVICE_FAILURE, ILLEGAL_VALUE, Refusal, Session, Table, TcpServer
 
@@ -44,11 +45,11 @@ class SimModule:
         self._on: dict[int, float] = {}
         self._dropped_until = self._refusing_until = self._late_by = 0.0
         self._server: TcpServer | _RtuLine
-        if attach and self.settings.host not in ("127.0.0.1", "localhost"):
+        if attach and self.settings.host not in ITS_NAMES:
             raise InputError("--attach stands in for the I/O module on loopback. Set its host to 127.0.0.1.")
         if self.settings.device is None:
             self._server = TcpServer(self, port=self.settings.port if attach else 0)
-            self.wiring = {**section, "host": "127.0.0.1", "port": self._server.port}
+            self.wiring = {**section, "host": LOOPBACK, "port": self._server.port}
         else:
             self._server = _RtuLine(self, self.settings)
             self.wiring = {**section, "device": self._server.name, "parity": "N"}

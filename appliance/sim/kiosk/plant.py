@@ -27,6 +27,7 @@ from appliance.sim.kiosk.checkpoint import Checkpoint, Visit
 from appliance.sim.kiosk.controller import SimController
 from appliance.sim.kiosk.gallery import save_pictures
 from appliance.sim.kiosk.visitors import Visitor, Visitors, carriers
+from appliance.sim.loopback import ITS_NAMES, LOOPBACK
 from appliance.sim.module import SimModule
 from appliance.sim.people.panel import Panel
 from appliance.sim.people.person import Person
@@ -72,7 +73,7 @@ def play(trial: Trial, rig: Rig) -> Outcome:
         controller = SimController(panel.aperture, config.timing.scan_s, visitors.nobody(), port)
         stack.callback(controller.close)
         rig.settings["booth"] = module.wiring
-        rig.settings["array"] |= {"host": "127.0.0.1", "port": controller.port}
+        rig.settings["array"] |= {"host": LOOPBACK, "port": controller.port}
         rig.start(wait=False)
         maker = stack.enter_context(ThreadPoolExecutor(1, "visitors"))
 
@@ -142,7 +143,7 @@ def _configure(trial: Trial, rig: Rig) -> StationFile:
             )
     rig.file.write_text(yaml.safe_dump(rig.settings, sort_keys=False), encoding="utf-8")
     config = cast(StationFile, load_station(rig.file))
-    if trial.attach and config.array.host not in ("127.0.0.1", "localhost"):
+    if trial.attach and config.array.host not in ITS_NAMES:
         raise InputError("--attach stands in for the array controller on loopback. Set array.host to 127.0.0.1.")
     return config
 

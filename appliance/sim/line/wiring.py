@@ -15,10 +15,10 @@ from appliance.sim.line.cables import PlcDevice, PtyCable
 from appliance.sim.line.controller import ControllerDevice
 from appliance.sim.line.device import Device, Layout
 from appliance.sim.line.plc import PlcProgram
+from appliance.sim.loopback import ITS_NAMES, LOOPBACK
 from appliance.sim.rig import Rig, free_port
 from appliance.sim.trial import Trial
 
-LOOPBACK = "127.0.0.1"
 SECTIONS: dict[str, dict[str, Any]] = {
     "controller": {"type": "controller", "device": "", "counts_per_mm": 1, "stay_open": True},
     "plc": {"type": "plc"},
@@ -111,7 +111,7 @@ def _listener(trial: Trial, section: dict[str, Any], default_port: int) -> dict[
     """Where the station listens. One that already runs is reached on loopback only, so it is surely on this box."""
     if not trial.attach:
         return {"host": LOOPBACK, "port": free_port()}
-    if section.get("host", LOOPBACK) not in (LOOPBACK, "localhost", "0.0.0.0"):
+    if section.get("host", LOOPBACK) not in (*ITS_NAMES, "0.0.0.0"):
         raise InputError(f"{trial.station}: --attach connects on loopback only. Have the service listen on {LOOPBACK}.")
     return {"host": LOOPBACK, "port": section.get("port", default_port)}
 

@@ -19,6 +19,7 @@ from appliance.pictures import read_image
 from appliance.sim.kiosk.controller import SimController, Sweep
 from appliance.sim.kiosk.electronics import plate_echo
 from appliance.sim.kiosk.visitors import Visitors
+from appliance.sim.loopback import ITS_NAMES
 from appliance.sim.module import SimModule
 from appliance.sim.people.panel import Panel
 from appliance.sim.people.person import Threat, make_person
@@ -62,7 +63,7 @@ class _Array(SimController):
 @contextmanager
 def staged_booth(config: StationFile, show: str, raw: bool, seed: int, label: Path | None) -> Iterator[None]:
     """`raw` panels have the channel errors of `hil --seed 0`. Pictures that appear in `label` are given labels."""
-    if config.array.host not in ("127.0.0.1", "localhost") or config.booth.host not in ("127.0.0.1", "localhost"):
+    if config.array.host not in ITS_NAMES or config.booth.host not in ITS_NAMES:
         raise InputError("the simulated booth is on loopback. Set array.host and booth.host to 127.0.0.1.")
     panel, rng = Panel(config.scanner), np.random.default_rng([STREAM, seed, SHOWS.index(show)])
     visitors, before = Visitors(panel, 0), set(label.glob("*.png") if label else ())

@@ -18,6 +18,7 @@ from appliance.sim.cartridges.parts import Mark
 from appliance.sim.line import belt
 from appliance.sim.line.camera import Shot
 from appliance.sim.line.frame_sender import FrameSender
+from appliance.sim.loopback import ITS_NAMES, LOOPBACK
 
 SHOWS = ("pin", "good", "bad")
 STREAM = 0x57A6
@@ -30,7 +31,7 @@ PLAIN_MM, PLAIN_CONTRAST = 1.0, 12.0
 @contextmanager
 def staged_cage(config: StationFile, show: str, product: Product, seed: int) -> Iterator[None]:
     camera = config.camera
-    if camera.type != "socket" or camera.host not in ("127.0.0.1", "localhost"):
+    if camera.type != "socket" or camera.host not in ITS_NAMES:
         raise InputError("the simulated camera needs a frame socket on loopback. Set 'camera: {type: socket}'.")
     supply, over = product.supply(seed, float(show == "bad"), stream=STREAM), threading.Event()
     taken = threading.Event()
@@ -56,7 +57,7 @@ def staged_cage(config: StationFile, show: str, product: Product, seed: int) -> 
                 sender.send(Shot((number - 1) % ID_PERIOD + 1, time.monotonic(), belt.Part(number, 0)))
 
     picture(0)  # The renderer is compiled before anybody waits for a frame.
-    with closing(FrameSender("127.0.0.1", camera.port, picture, lambda: None)) as sender:
+    with closing(FrameSender(LOOPBACK, camera.port, picture, lambda: None)) as sender:
         threading.Thread(target=feed, name="feeder", daemon=True).start()
         try:
             yield
