@@ -3,6 +3,7 @@
 import io
 import itertools
 import math
+import re
 import socket
 import struct
 import time
@@ -17,12 +18,12 @@ from appliance.cage.quality import Unusable, check_whole
 from appliance.cage.settings import WholeViews
 from appliance.decide import events
 from appliance.decide.belt import BeltSettings
-from appliance.decide.line import AlarmSettings, Gap, Line, Settle
+from appliance.decide.line import AlarmSettings, Gap, Inspect, Line, Settle
 from appliance.imaging import reference
 from appliance.outputs.controller import ControllerSettings
 from appliance.outputs.controller_session import ControllerSession
 from appliance.outputs.plc import PlcOutput, PlcSettings
-from appliance.records import Frame, Verdict
+from appliance.records import Frame, Judgement, Verdict
 from appliance.sim.rig import free_port
 from appliance.sources.array import ArrayLink, ArraySettings, ScanError
 from appliance.sources.frame_socket import FrameSocket, SocketSettings
@@ -85,30 +86,58 @@ def serial_controller(data):
         assert {part.item for part in parts if part.granted or part.let_through} <= passed
 
 
-class _Pipe(socket.socket):
+class Pipe(socket.socket):
     def setsockopt(self, *option):
         """It is no TCP socket, which would leave thousands of ports waiting."""
 
 
 @cache
-def _frame_socket():
+def listening():
     return FrameSocket(SocketSettings(type="socket", port=free_port()))
 
 
 def frame_socket(data):
     camera, station = socket.socketpair()
     heard = []
-    with camera, _Pipe(fileno=station.detach()) as station, suppress(FrameError, ConnectionError):
+    with camera, Pipe(fileno=station.detach()) as station, suppress(FrameError, ConnectionError):
         camera.sendall(data)
         camera.shutdown(socket.SHUT_WR)
-        _frame_socket()._receive(station, "127.0.0.1", heard.append)
-    for frame in (event for event in heard if isinstance(event, Frame | events.BadFrame)):
+        listening()._receive(station, "127.0.0.1", heard.append)
+    frames = [event for event in heard if isinstance(event, Frame | events.BadFrame)]
+    for frame in frames:
         assert math.isfinite(frame.captured)
         if isinstance(frame, Frame):
-            assert frame.pixels.tobytes() + b"LEND" + struct.pack("<I", frame.id) in data[HEADER.size :]
+            assert _was_sent_whole(frame.pixels, data)
             with suppress(Unusable):
                 check_whole(frame.pixels, WholeViews())
             assert np.isfinite(list(vitals.of_whole(frame.pixels).values())).all()
+    passed = _passed_by_a_lax_judge(heard, frames[0].captured) if frames else []
+    assert len(passed) <= 1 and all(_was_sent_whole(pixels, data) for pixels in passed)
+
+
+def _passed_by_a_lax_judge(heard, at):
+    """The pixels of what passes, of one part that is triggered `at` this time, when the detector objects to nothing."""
+    line, judged, passed = Line(BELT, AlarmSettings(), [0], 0, lambda item: None), {}, []
+    for event in (events.Panel(), events.Trigger(1, at, at), *heard, None, None):
+        if event is not None:
+            line.handle(event, at)
+        for action in line.advance(at):
+            if isinstance(action, Inspect):
+                judged[action.item] = action.pixels
+                line.handle(events.Judged(action.item, Judgement(Verdict.PASS)), at)
+            elif isinstance(action, Settle) and action.result.judgement.verdict is Verdict.PASS:
+                passed.append(judged[action.result.item])
+    return passed
+
+
+def _was_sent_whole(pixels, data):
+    """By the documented layout, without the decoder: an unflagged header, these pixels, and its own trailer."""
+    for found in re.finditer(b"(?=LSF1)", data[: -HEADER.size]):
+        _, flags, _, _, width, height, number, _, _ = HEADER.unpack_from(data, found.start())
+        body = pixels.tobytes() + b"LEND" + struct.pack("<I", number)
+        if not flags & 2 and (height, width) == pixels.shape[:2] and data.startswith(body, found.start() + HEADER.size):
+            return True
+    return False
 
 
 class _Sink(io.BytesIO):
@@ -124,6 +153,7 @@ def array_packets(data):
     if scan and scan.over:
         with suppress(ScanError):
             rows = list(scan)
+            assert array_protocol.encode(array_protocol.Done(1, 4)) in data
             assert sorted((row.panel, row.row) for row in rows) == [(0, 0), (0, 1), (1, 0), (1, 1)]
             for row in rows:
                 assert row.echo.shape == APERTURE.shape[1:] and np.isfinite(row.echo).all()
