@@ -11,7 +11,9 @@ def command(path: Path) -> None:
     """Serve a kiosk from the live streams of DCA1000 cards, until it is stopped."""
     from appliance.settings import load_yaml
     from appliance.sources.captures.adapter import Adapter, AdapterFile
+    from appliance.station.process import forbid_core_dumps
 
+    forbid_core_dumps()
     with Adapter(load_yaml(path, AdapterFile)) as adapter:
         click.echo("waiting for the kiosk on {}:{}".format(*adapter.listener.getsockname()), err=True)
         while True:

@@ -1,32 +1,52 @@
 """`linesift import`."""
 
 import json
+import shlex
 from pathlib import Path
 
 import click
 
 from appliance.cli.options import json_option, threads_option
+from appliance.errors import InputError
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
 
 @click.command("import")
-@click.argument("paths", metavar="CAPTURE...", nargs=-1, required=True, type=_FILE)
-@click.option("--rig", "rig_path", type=_FILE, required=True, help="What recorded the capture (see docs/captures.md).")
-@click.option("--out", type=_FILE, required=True, help="The scan file to write (.npz).")
+@click.argument("paths", metavar="CAPTURE...", nargs=-1, required=True, type=click.Path(path_type=Path))
+@click.option("--rig", "rig_path", type=_FILE, help="What recorded the capture. `linesift init rig` prints one.")
+@click.option("--out", type=_FILE, help="The scan file to write. [default: the capture's name, in this folder]")
 @threads_option
 @json_option
-def command(paths: tuple[Path, ...], rig_path: Path, out: Path, threads: int, as_json: bool) -> None:
-    """Turn raw ADC captures into a scan file. Several files are taken in the order of the numbers in their names."""
+def command(paths: tuple[Path, ...], rig_path: Path | None, out: Path | None, threads: int, as_json: bool) -> None:
+    """Turn raw ADC captures into a scan file, for `linesift image`.
+
+    Give one file, several, or their folder. They are taken in the order of the numbers in their names.
+    """
+    if rig_path is None:
+        raise InputError(
+            "a raw capture does not say what recorded it. "
+            "Run 'linesift init rig > rig.yaml', put in your own numbers, and give --rig rig.yaml."
+        )
+    out = out or Path(f"{paths[0].resolve().stem}.npz")
+    if out.suffix.lower() in (".png", ".bin", ".mat") or out.resolve() in {p.resolve() for p in (*paths, rig_path)}:
+        raise InputError(f"{out}: --out is the scan file, from which 'linesift image' draws a picture. Name an .npz.")
+
     import numpy as np
 
     from appliance.imaging import save_scan
-    from appliance.sources.captures.importer import import_capture
+    from appliance.sources.captures.importer import USUAL_OFFSETS_M, import_capture
     from appliance.sources.captures.rig import load_rig
 
     rig = load_rig(rig_path)
     found = import_capture(paths, rig, threads)
     save_scan(out, found.scan)
+    if rig.file.range_offset_m == "auto" and not USUAL_OFFSETS_M[0] < found.range_offset_m < USUAL_OFFSETS_M[1]:
+        click.echo(
+            f"warning: ranges read {found.range_offset_m:+.2f} m long, and a TI board's read about +0.08. Unless "
+            f"cables explain that, check the pitches, 'samples' and the slope in {rig_path}.",
+            err=True,
+        )
     shape, gains_db, phases_deg = found.scan.echo.shape, 20 * np.log10(np.abs(found.gains)), np.angle(found.gains, True)
     if as_json:
         line = {name: getattr(found, name) for name in ("conjugate", "range_offset_m", "depth_m", "lost_chirps")}
@@ -43,3 +63,4 @@ def command(paths: tuple[Path, ...], rig_path: Path, out: Path, threads: int, as
     if found.lost_chirps:
         click.echo(f"{found.lost_chirps} chirps had gaps from lost packets, and were left out")
     click.echo(f"wrote {click.format_filename(out)}: {shape[0]} rows, {shape[1]} channels, {shape[2]} frequencies")
+    click.echo(f"for a picture: linesift image {shlex.quote(click.format_filename(out))}")

@@ -1,7 +1,8 @@
 """MATLAB files that hold a capture as one complex array.
 
 SciPy's reader is C that trusts the file: one wrong type code is a segmentation fault, and a small compressed file can
-unpack to gigabytes. So it runs in a child process, with no more memory than the rig file's sizes call for.
+unpack to gigabytes. So it runs in a child process, with no more memory than the rig file's sizes call for. The child is
+forked on every Python: it needs no second import, and takes no lock that another of our threads may hold.
 """
 
 import faulthandler

@@ -65,13 +65,17 @@ def read_profile(path: Path) -> Profile:
 def _commands(path: Path) -> dict[str, list[tuple[int, list[float]]]]:
     """The line numbers and leading numbers of the commands that matter here."""
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise InputError(f"{path}: over {MAX_BYTES >> 20} MiB, so it is no .cfg file. Check the path.")
-        text = path.read_text("utf-8-sig", errors="replace")
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}. Check 'cfg' in the rig file.") from None
+    if len(data) > MAX_BYTES:
+        raise InputError(f"{path}: over {MAX_BYTES >> 20} MiB, so it is no .cfg file. Check the path.")
+    if b"\0" in data:
+        raise InputError(f"{path}: is not UTF-8 text. Save it as UTF-8.")
+    text = data.decode("utf-8-sig", errors="replace")  # Only comments can hold more than ASCII.
     commands: dict[str, list[tuple[int, list[float]]]] = {}
-    for line, content in enumerate(text.split("\n"), 1):
+    for line, content in enumerate(text.splitlines(), 1):
         name, *words = content.partition("%")[0].split() or [""]
         if count := _NUMBERS.get(name):
             try:

@@ -3,19 +3,34 @@
 import math
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from appliance.errors import InputError
 from appliance.imaging.scan import MAX_POSITIONS, MAX_SAMPLES, Aperture, C
 from appliance.settings import LocalPath, Settings, load_yaml
 from appliance.sources.captures.profile import Chirp, read_profile
 
-Antennas = Annotated[list[tuple[float, float]], Field(min_length=1, max_length=256)]
 AXES = ("rows", "positions", "repeats", "transmitters", "receivers", "samples")
 """The order of a capture's samples, slowest first."""
+MAX_OFFSET_M = 5
+MAX_BAND = 0.25
+"""Of the start frequency. No radar on a DCA1000 sweeps a tenth."""
+LEAST_SLOPE = 0.3
+"""MHz/us. The steepest chirp of such a radar, written in GHz/us, comes to less."""
+LEAST_STEP = 0.01
+"""Of a wavelength. Metres written for millimetres come to less."""
+
+
+def _pairs(value: Any) -> Any:
+    if not (isinstance(value, list) and all(isinstance(each, list | tuple) and len(each) == 2 for each in value)):
+        raise ValueError("give each antenna's [x, y] in millimetres, as in [[0, 0], [0, 1.9]].")
+    return value
+
+
+Antennas = Annotated[list[tuple[float, float]], Field(min_length=1, max_length=256), BeforeValidator(_pairs)]
 
 
 class RigFile(Settings):
@@ -109,4 +124,35 @@ def load_rig(path: Path) -> Rig:
     samples = math.prod(rig.shape) // rig.repeats
     if samples > MAX_SAMPLES or samples // chirp.samples > MAX_POSITIONS or rig.row_bytes > 1 << 30:
         raise InputError(f"{path}: a capture of {rig.shape} is over the limit of a scan. Import fewer rows at a time.")
+    _check_units(rig)
     return rig
+
+
+def _check_units(rig: Rig) -> None:
+    """A number in the wrong unit would still give a scan, and a picture of nothing."""
+    file, chirp = rig.file, rig.chirp
+    band_ghz = float(np.ptp(chirp.freq_hz)) / 1e9
+    too_narrow = chirp.sample_ksps >= 1e6 or 0 < abs(chirp.slope_mhz_per_us) < LEAST_SLOPE
+    if file.format != "mat" and (too_narrow or band_ghz > MAX_BAND * chirp.start_ghz):
+        raise InputError(
+            f"{file.cfg or rig.path}: this chirp lasts {1e3 * chirp.samples / chirp.sample_ksps:.3g} us and sweeps "
+            f"{band_ghz:.3g} GHz from {chirp.start_ghz:g} GHz. "
+            "Check the chirp's units: 77 GHz, 60 MHz/us and 5 Msps are written 77, 60 and 5000."
+        )
+    steps = {
+        "row_pitch_mm": file.row_pitch_mm * (file.rows > 1),
+        "position_pitch_mm": file.position_pitch_mm * (file.positions > 1),
+        "tx_mm": np.ptp(file.tx_mm, axis=0).max(),
+        "rx_mm": np.ptp(file.rx_mm, axis=0).max(),
+    }
+    wavelength_mm = C / chirp.start_ghz / 1e6
+    for key, step in steps.items():
+        if 0 < abs(step) < LEAST_STEP * wavelength_mm:
+            raise InputError(
+                f"{rig.path}: {key} spans {abs(step):g} mm, and a wavelength is {wavelength_mm:.3g} mm. "
+                "Give it in millimetres, not metres."
+            )
+    if file.range_offset_m != "auto" and abs(file.range_offset_m) > MAX_OFFSET_M:
+        raise InputError(
+            f"{rig.path}: range_offset_m is {file.range_offset_m:g}, and no cable is that long. Give it in metres."
+        )

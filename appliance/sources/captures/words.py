@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from appliance.errors import InputError
+from appliance.sources.captures.parts import missing_part
 from appliance.sources.captures.rig import AXES, Rig
 
 PAYLOAD_BYTES = 1456
@@ -16,7 +17,7 @@ LOST_SAMPLES = 8
 """A receiver's noise never gives this many zeros in a row, so they fill a gap."""
 
 
-def decode_row(data: bytes | np.ndarray, rig: Rig) -> np.ndarray:
+def decode_row(data: bytes, rig: Rig) -> np.ndarray:
     """complex64 `[positions, repeats, transmitters, receivers, samples]`, in the order recorded."""
     *chirps, receivers, samples = rig.shape[1:]
     words = np.frombuffer(data, "<i2")
@@ -35,12 +36,14 @@ def merge_row(chirps: np.ndarray, rig: Rig, row: int) -> tuple[np.ndarray, int]:
     return mean[:: -1 if rig.backwards(row) else 1].reshape(-1, chirps.shape[-1]), int((~whole).sum())
 
 
-def read_rows(paths: Sequence[Path], rig: Rig) -> Iterator[np.ndarray]:
-    """Decoded rows from a file for each row, or from one recording in any number of consecutive files."""
+def read_rows(paths: Sequence[Path], rig: Rig) -> Iterator[bytes]:
+    """Each row's words, from a file for each row, or from one recording in any number of consecutive files."""
     rows, size = rig.file.rows, rig.row_bytes
     recordings = [[path] for path in paths] if len(paths) == rows else [list(paths)]
     for files in recordings:
         count = rows // len(recordings)
+        if (held := sum(path.stat().st_size for path in files)) > 16 * count * size:  # even with a header a word
+            raise InputError(_misfit(files, held, count, rig))
         parts = [_map(path) for path in files]
         if _has_headers(parts[0]):
             parts = [_reassemble(files, parts, count * size, rig)]
@@ -51,7 +54,7 @@ def read_rows(paths: Sequence[Path], rig: Rig) -> Iterator[np.ndarray]:
             for start in range(0, len(part), size):
                 pending += part[start : start + size].tobytes()
                 if len(pending) >= size:
-                    yield decode_row(pending[:size], rig)
+                    yield pending[:size]
                     pending = pending[size:]
 
 
@@ -98,8 +101,12 @@ def _misfit(files: list[Path], held: int, rows: int, rig: Rig) -> str:
         for key, size in sizes.items()
         if size * held % wanted == 0 and (key != "rows" or rows == rig.file.rows)
     ]
-    if fits:
+    if held < wanted and (gap := missing_part(files)):
+        cure = f"{gap} Give every part, or record again."
+    elif fits:
         cure = f"Any one of these would fit: {'; '.join(fits)}."
+        if held < wanted and len(files) == 1:
+            cure += " If it is one part of several, give them all."
     elif held < wanted and (wanted - held) % PAYLOAD_BYTES == 0:
         cure = (
             f"{(wanted - held) // PAYLOAD_BYTES} packets were lost, and the file does not say where. "
@@ -108,7 +115,7 @@ def _misfit(files: list[Path], held: int, rows: int, rig: Rig) -> str:
     else:
         cure = (
             f"It holds {held / rig.row_bytes:.2f} rows, or {held * rig.file.positions / rig.row_bytes:.2f} positions, "
-            "and no change of one size fits. Check for a cut or missing file, or correct the rig file."
+            "and no change of one size fits. Give every part of the recording, uncut, or correct the rig file."
         )
     name = f"{files[0]}" + (f" and {len(files) - 1} more" if len(files) > 1 else "")
     product = " x ".join(f"{size} {axis}" for axis, size in zip(AXES, sizes.values(), strict=True))

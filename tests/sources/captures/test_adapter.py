@@ -1,7 +1,10 @@
 """The kiosk's own link, the adapter, and two stand-in cards that replay packets, all on loopback."""
 
+import resource
 import socket
 import struct
+import subprocess
+import sys
 import threading
 from contextlib import ExitStack, contextmanager
 
@@ -145,3 +148,18 @@ def test_a_live_stream_cannot_be_left_to_auto(tmp_path):
     card = {"address": "127.0.0.2", "local_address": "127.0.0.1"}
     with pytest.raises(InputError, match="values for 'conjugate'"):
         Adapter(AdapterFile(rig=tmp_path / "rig.yaml", cards=[card]))
+
+
+def test_the_command_cannot_dump_core(tmp_path):
+    (tmp_path / "rig.yaml").write_text(yaml.safe_dump(RIG))
+    card = Card({}, [])
+    card.open = False
+    card.join()
+    (tmp_path / "a.yaml").write_text(yaml.safe_dump({"rig": "rig.yaml", "cards": [card.settings], "port": 0}))
+    words = [sys.executable, "-m", "appliance", "adapter", tmp_path / "a.yaml"]
+    with subprocess.Popen(words, stderr=subprocess.PIPE) as adapter:
+        try:
+            assert b"waiting for the kiosk" in adapter.stderr.readline()
+            assert resource.prlimit(adapter.pid, resource.RLIMIT_CORE) == (0, 0)
+        finally:
+            adapter.kill()
