@@ -11,10 +11,13 @@ from appliance.errors import InputError
 
 _PATH = click.Path(path_type=Path)
 NEXT = """
-Installed. A station that is running goes on with its old code until it is restarted. To add one, as root:
-  mkdir /var/lib/linesift/line1
-  linesift init line > /var/lib/linesift/line1/station.yaml
-  systemctl enable --now linesift@line1"""
+Installed. Restart any station that is running: systemctl try-restart 'linesift@*'
+To add one, as root:
+  mkdir /var/lib/linesift/NAME
+  cd /var/lib/linesift/NAME
+  linesift init line > station.yaml    # or kiosk, or baggage; then edit it
+  linesift check station.yaml
+  systemctl enable --now linesift@NAME"""
 
 
 @click.command()
@@ -22,7 +25,7 @@ Installed. A station that is running goes on with its old code until it is resta
 @click.option("--root", type=_PATH, default="/", help="Install under this folder, such as a mounted image.")
 @click.option("--from", "source", type=_PATH, help="linesift's folder or wheel. [default: where this one came from]")
 @click.option("--wheels", type=_PATH, help="Install offline, from this folder of wheels alone.")
-@click.option("--extra", "extras", multiple=True, metavar="NAME", help="Also install this extra, such as train.")
+@click.option("--extra", "extras", multiple=True, type=click.Choice(["mqtt", "train"]), help="Also install this extra.")
 @click.option("--python", help="The services' Python. [default: this one, or the system's if this is in a home folder]")
 @click.option("--no-venv", is_flag=True, help="Make no environment: `linesift` is on the system's PATH already.")
 @json_option

@@ -5,6 +5,7 @@
 """
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -25,18 +26,23 @@ def environment(
     folder: Path, python: str | None, source: Path | None, wheels: Path | None, extras: Sequence[str]
 ) -> list[Run]:
     """With `wheels`, no package index is asked for anything."""
-    package = _package(source, wheels)
+    package, brackets = _package(source, wheels), f"[{','.join(extras)}]" if extras else ""
     pip = [str(folder / "bin/python"), "-I", "-m", "pip", "install", "--disable-pip-version-check"]
     cure = "Check the way to your package index, or install offline with --wheels."
     if wheels is not None:
         pip += ("--no-index", "--find-links", str(wheels.absolute()))
-        cure = "Fill the folder with `pip wheel . --wheel-dir DIR` on a machine with this one's Python and CPU."
-    wanted = f"{package}[{','.join(extras)}]" if extras else str(package)
+        cure = (
+            f"Fill the folder with `pip wheel '{package.name if package.is_file() else '.'}{brackets}' "
+            "--wheel-dir DIR` on a machine with this one's Python and CPU."
+        )
+    interpreter, present = _python(python), folder / "bin/python"
+    # venv keeps the links that it finds, so another Python, as after an upgrade of the system, needs a new start.
+    clear = ("--clear",) * (present.is_symlink() and os.path.realpath(present) != interpreter)
     steps = [
-        Run((_python(python), "-I", "-m", "venv", str(folder)), "On Debian, install the package python3-venv."),
-        Run((*pip, wanted), cure),
+        Run((interpreter, "-I", "-m", "venv", *clear, str(folder)), "On Debian, install the package python3-venv."),
+        Run((*pip, f"{package}{brackets}"), cure),
     ]
-    if package.is_file() and any(folder.glob("lib/*/site-packages/linesift-*.dist-info")):
+    if not clear and package.is_file() and any(folder.glob("lib/*/site-packages/linesift-*.dist-info")):
         steps.append(Run((*pip, "--force-reinstall", "--no-deps", str(package)), cure))  # Or pip keeps a like version.
     return steps
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from appliance.errors import InputError
+from appliance.files import write_whole
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,10 +33,7 @@ class File:
     def do(self) -> None:
         """Whole or not at all, and never through a link that was there."""
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        part = self.path.with_name(f".{self.path.name}.part")
-        part.write_text(self.text, encoding="utf-8")
-        part.chmod(self.mode)
-        part.replace(self.path)
+        write_whole(self.path, self.text.encode(), self.mode)
 
 
 @dataclass(frozen=True, slots=True)

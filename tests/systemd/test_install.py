@@ -1,6 +1,7 @@
 import json
 import os
 import subprocess
+import sys
 import zipfile
 from pathlib import Path
 
@@ -30,6 +31,14 @@ def test_a_dry_run_shows_every_file_and_changes_nothing(tmp_path, linesift):
         assert steps[f"write {tmp_path / place}"] == (UNITS / name).read_text()
     assert any(step.endswith(f"pip install --disable-pip-version-check {Path(__file__).parents[2]}") for step in steps)
     assert not any("systemctl" in step for step in steps) and not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(("linked", "anew"), [(sys.executable, False), ("/usr/bin/python3.9", True)])
+def test_the_environment_of_another_python_is_made_anew(tmp_path, monkeypatch, linesift, linked, anew):
+    monkeypatch.setattr("appliance.install.environment.HIDDEN", ())
+    (tmp_path / "opt/linesift/bin").mkdir(parents=True)
+    (tmp_path / "opt/linesift/bin/python").symlink_to(linked)
+    assert ("-m venv --clear" in linesift("install", "--root", tmp_path, "--dry-run").stdout) == anew
 
 
 @pytest.mark.slow
@@ -66,6 +75,7 @@ def test_it_installs_and_upgrades_offline_and_leaves_stations_alone(tmp_path, li
         (["--from", "."], "neither linesift's folder nor its wheel"),
         (["--python", "./python"], "a service cannot see"),
         (["--python", "no-such-python"], "no such program"),
+        (["--extra", "mqqt"], "'mqtt'"),
         (["--no-venv", "--extra", "train"], "Leave out"),
     ],
 )
