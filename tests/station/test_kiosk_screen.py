@@ -18,6 +18,7 @@ from appliance.sim.kiosk.controller import SimController
 from appliance.sim.kiosk.visitors import Visitors
 from appliance.sim.module import SimModule
 from appliance.sim.people.panel import Panel
+from appliance.simulated_mark import is_marked
 from appliance.sources.array import Reception
 from appliance.station.kiosk.phantom import record_phantom
 from appliance.station.kiosk.screen import Screen
@@ -149,6 +150,12 @@ def test_a_scan_is_saved_only_in_maintenance_with_the_station_stopped(screen, vi
         assert not out.exists()
         files = record_phantom(config, out)
         assert not module.edges
+        origin = out / "origin.yaml"
+        origin.write_text(origin.read_text().replace("simulated: true", "simulated: false"))
+        with pytest.raises(InputError, match="scans of another kind"):
+            record_phantom(config, out)
+    assert sorted(out.iterdir()) == sorted([origin, *files])
+    assert is_marked(files[1])
     assert [file.suffix for file in files] == [".npz", ".png"] * 2
     assert (load_scan(files[2]).echo[5] == sweep.steps[5][1].echo).all()
     with Reader(config.journal.path) as journal:

@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from appliance.config.kiosk import StationFile
-from appliance.datasets.folder import write_origin
+from appliance.datasets.folder import ORIGIN, write_origin
 from appliance.decide.zones import SIDES
 from appliance.detect.bundle import Origin
 from appliance.errors import InputError
@@ -25,6 +25,7 @@ from appliance.journal.writer import Journal
 from appliance.outputs.booth import Booth
 from appliance.pictures import write_image
 from appliance.records import Judgement
+from appliance.settings import load_yaml
 from appliance.sources.array import ArrayLink, ScanError
 from appliance.station.kiosk.channels import Channels
 from appliance.station.kiosk.screen import Screen
@@ -49,15 +50,21 @@ def record_phantom(config: StationFile, out: Path) -> list[Path]:
         try:
             echoes = _scan(booth, link, aperture, 2 * config.array.silence_s)
         except (ModbusError, ScanError) as error:
-            raise InputError(f"nothing was saved: {error}.") from None
+            raise InputError(f"nothing was saved: {str(error).rstrip('.')}.") from None
+        origin = Origin(sensor=SENSOR, subject=SUBJECT, mm_per_px=1000 * grid.y.step, simulated=link.simulated)
+        if (out / ORIGIN).exists() and load_yaml(out / ORIGIN, Origin) != origin:
+            raise InputError(
+                f"nothing was saved: {out} holds scans of another kind or scale, and this array is "
+                f"{'simulated' if link.simulated else 'real'}. Name a new folder."
+            )
         journal.event("phantom", f"scan {name} saved in {out}")
-    write_origin(out, Origin(sensor=SENSOR, subject=SUBJECT, mm_per_px=1000 * grid.y.step, simulated=link.simulated))
+    write_origin(out, origin)
     former, saved = plan(aperture, grid, config.scanner.method, config.scanner.window, config.threads), []
     for side, echo in enumerate(echoes):
         saved += [out / f"{name}-{SIDES[side]}.{ending}" for ending in ("npz", "png")]
         save_scan(saved[-2], Scan(echo, aperture))
         corrected = np.stack([channels.correct(side, row) for row in echo])
-        write_image(saved[-1], body_picture(former.form(corrected), grid).pixels)
+        write_image(saved[-1], body_picture(former.form(corrected), grid).pixels, origin.simulated)
     return saved
 
 
