@@ -24,6 +24,8 @@ from appliance.imaging.scan import Aperture, C, Scan
 VERSION = 1
 DEAD_DB = 15
 """A channel this far from the median gain, either way, is dead."""
+MAX_LEFT_OVER = 0.35
+"""The correlation of a plate's echo with the crosstalk that was taken out of it."""
 MAX_DEAD_SHARE = 0.1
 MAX_DRIFT = 0.25
 """Of a channel's complex gain: about 2 dB or 14 degrees."""
@@ -113,6 +115,7 @@ def calibrate(plate: Scan, empty: Scan, distance_m: float | None = None, now: da
         raise InputError("the two scans differ in channels or frequencies. Take both with the same array and sweep.")
     crosstalk = empty.echo.mean(0, dtype=complex)
     response = _common_row(plate.echo - crosstalk.astype(np.complex64))
+    _require_cancelled(plate, empty, crosstalk, response)
     known = distance_m is not None
     if distance_m is None:
         distance_m = float(np.median(_delays(response, aperture.freq_hz, signed=False))) * C / 2
@@ -156,6 +159,23 @@ def load_calibration(path: Path, aperture: Aperture) -> Calibration:
     if reason := calibration.mismatch(aperture):
         raise InputError(f"{path}: does not fit: {reason}. {cure}")
     return calibration
+
+
+def _require_cancelled(plate: Scan, empty: Scan, crosstalk: np.ndarray, response: np.ndarray) -> None:
+    """What the plate adds lies at another range than anything in the empty booth. A narrow band cannot tell."""
+    freq_hz = plate.aperture.freq_hz
+    if len(freq_hz) < 16 or np.ptp(freq_hz) < 2e9:
+        return
+    with_plate, without = (np.mean(np.abs(scan.echo) ** 2, dtype=float) for scan in (plate, empty))
+    if without - with_plate > 0.5 * np.mean(np.abs(plate.echo - crosstalk.astype(np.complex64)) ** 2, dtype=float):
+        raise InputError(
+            "the empty booth echoes more than the plate. Swap the two, or check that both are of one panel."
+        )
+    sizes = np.linalg.norm(response, axis=1) * np.linalg.norm(crosstalk, axis=1)
+    if np.median(np.abs((response * crosstalk.conj()).sum(1)) / np.maximum(sizes, 1e-300)) > MAX_LEFT_OVER:
+        raise InputError(
+            "their crosstalk differs, so no clear plate is left. Take both from the same panel, one after the other."
+        )
 
 
 def _layout(aperture: Aperture) -> np.ndarray:

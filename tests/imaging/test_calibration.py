@@ -68,6 +68,15 @@ def test_dead_channels_are_found_and_silenced():
         calibrate(array.scan(), array.scan())
 
 
+def test_scans_that_are_swapped_or_of_two_panels_are_refused():
+    array = Array()
+    level = array.scan(np.exp(-0.9j * array.aperture.wavenumbers))
+    with pytest.raises(InputError, match="Swap the two"):
+        calibrate(array.scan(), level)
+    with pytest.raises(InputError, match="panel"):
+        calibrate(level, Array(seed=1).scan())
+
+
 def test_drift_shows_with_somebody_in_the_booth():
     array = Array()
     calibration = calibrate(array.plate(), array.scan(), now=NOW)
