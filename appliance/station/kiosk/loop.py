@@ -43,6 +43,7 @@ def run(config: StationFile, service: Service) -> None:
     desk.engage(Crew(desk.config, judges))
     link = ArrayLink(config.array, judges[0].aperture)
     service.on_stop(link.close)
+    del judges  # or a reload could not free them
     Loop(desk, service, booth, link).run()
 
 
