@@ -1,6 +1,7 @@
 """Image files in and out. In memory a picture is uint8, [h, w] if grey and [h, w, 3] in BGR order if not."""
 
 import os
+import stat
 import struct
 from collections.abc import Iterable
 from pathlib import Path
@@ -23,11 +24,13 @@ _COLOURS = ((60, 60, 255), (0, 200, 255), (255, 160, 0), (80, 220, 80), (255, 80
 def read_image(path: Path) -> np.ndarray:
     """The picture as a viewer shows it: turned as its EXIF tag says, without alpha, and the upper 8 of 16 bits."""
     try:
-        if path.stat().st_size > MAX_BYTES:
+        found = path.stat()
+        if found.st_size > MAX_BYTES:
             raise InputError(f"{path}: over {MAX_BYTES >> 30} GiB. Save a smaller image.")
-        if not path.is_file():
+        if not stat.S_ISREG(found.st_mode):
             raise InputError(f"{path}: is a folder, a pipe or a device. Name an image file.")
-        data = np.frombuffer(_opaque(path.read_bytes()), np.uint8)
+        with path.open("rb", buffering=0) as file:
+            data = np.frombuffer(_opaque(file.read(found.st_size)), np.uint8)
         pixels = cv2.imdecode(data, cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH) if data.size else None
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}. Check the path.") from None

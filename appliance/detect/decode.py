@@ -40,14 +40,14 @@ def suppress(kinds: np.ndarray, scores: np.ndarray, boxes: np.ndarray, same: flo
 def decode(logits: np.ndarray, reaches: np.ndarray, floors: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Classes, logits and boxes, best first, from maps [classes, h, w] and [4, h, w] and each class's lowest logit."""
     found = np.flatnonzero(logits >= floors[:, None, None])
+    if not len(found):
+        return found, np.empty(0, logits.dtype), np.empty((0, 4))
     if len(found) > MAX_CANDIDATES:
         strengths = logits.take(found)
         found = found[strengths >= np.partition(strengths, -MAX_CANDIDATES)[-MAX_CANDIDATES]]
     found = found[np.argsort(-logits.take(found), kind="stable")[:MAX_CANDIDATES]]
     kinds, rows, columns = np.unravel_index(found, logits.shape)
     strengths = logits[kinds, rows, columns]
-    if not len(found):
-        return kinds, strengths, np.empty((0, 4))
     centres = np.stack([columns, rows, columns, rows], 1, dtype=np.float32) + 0.5
     boxes = STRIDE * (centres + OUTWARD * np.sinh(reaches[:, rows, columns].T.clip(-8, 8)))
     boxes[:, 2:] = np.maximum(boxes[:, 2:], boxes[:, :2] + 1)

@@ -3,7 +3,7 @@ import os
 
 import numpy as np
 
-from appliance.cli import detect
+from appliance.detect import survey
 from appliance.pictures import write_image
 
 
@@ -21,7 +21,7 @@ def test_images_judged_side_by_side_give_the_same_lines_in_the_same_order(linesi
         return [json.loads(line) | {"ms": 0} for line in result.stdout.splitlines()], saved
 
     alone = run("alone")
-    monkeypatch.setattr(detect, "BULK_FILES", 2)
+    monkeypatch.setattr(survey, "BULK_FILES", 2)
     assert run("bulk") == alone
     assert len(alone[0]) == len(alone[1]) == 39
 

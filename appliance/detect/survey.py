@@ -1,0 +1,78 @@
+"""Runs a bundle over image files, in order, in memory that does not grow with their number.
+
+A few files are judged one at a time on every thread, which gives each its answer soonest. In a bulk job each thread
+takes files of its own, so decoding overlaps inference, and small pictures share one run of the network.
+"""
+
+import os
+import time
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import cv2
+import numpy as np
+
+from appliance.detect.bundle import Bundle
+from appliance.detect.detector import Detector, Sighting
+from appliance.errors import InputError
+from appliance.pictures import read_image
+from appliance.workers import in_order
+
+BULK_FILES, BULK_BYTES = 1000, 200 << 20
+BATCH_FILES, BATCH_BYTES = 16, 1 << 18
+"""A batch is closed at either: of files for a thread, and of their pixels for the network."""
+T = TypeVar("T")
+
+
+class Look(NamedTuple):
+    """`ms` runs from pixels to detections. The pictures of a batch share its time evenly."""
+
+    file: Path
+    pixels: np.ndarray
+    seen: Sighting
+    ms: float
+
+
+def survey(
+    bundle: Bundle, files: Sequence[Path], threads: int, min_score: float | None, report: Callable[[Look], T]
+) -> Generator[T | InputError, None, None]:
+    """For each file, what `report` makes of it, or why it is unreadable. `report` may be called on any thread."""
+    sizes = [os.path.getsize(file) if os.path.isfile(file) else 0 for file in files]
+    bulk = len(files) >= BULK_FILES or sum(sizes) >= BULK_BYTES
+    at_once = min(threads, len(files), len(os.sched_getaffinity(0))) if bulk else 1
+    each = 1 if at_once > 1 else threads
+    cv2.setNumThreads(each)
+    detector = Detector(bundle, each)
+
+    def judge(some: list[Path]) -> list[T | InputError]:
+        results: list[T | InputError] = []
+        batch: list[tuple[Path, np.ndarray]] = []
+        for number, file in enumerate(some, 1):
+            try:
+                batch.append((file, read_image(file)))
+            except InputError as error:
+                results.append(error)
+            if batch and (number == len(some) or sum(pixels.nbytes for _, pixels in batch) >= BATCH_BYTES):
+                start = time.perf_counter()
+                sightings = detector.detect([pixels for _, pixels in batch], min_score)
+                ms = 1000 * (time.perf_counter() - start) / len(batch)
+                results += [report(Look(*read, seen, ms)) for read, seen in zip(batch, sightings, strict=True)]
+                batch = []
+        return results
+
+    with closing(in_order(judge, _batches(files, sizes) if bulk else ([file] for file in files), at_once)) as judged:
+        for results in judged:
+            yield from results
+
+
+def _batches(files: Sequence[Path], sizes: Sequence[int]) -> Iterator[list[Path]]:
+    batch, held = [], 0
+    for file, size in zip(files, sizes, strict=True):
+        batch.append(file)
+        held += size
+        if len(batch) == BATCH_FILES or held >= BATCH_BYTES:
+            yield batch
+            batch, held = [], 0
+    yield batch
