@@ -11,7 +11,10 @@ from appliance.errors import InputError
 
 def require_torch() -> None:
     if not all(map(find_spec, ("torch", "torchvision", "timm"))):
-        raise InputError("training needs torch and timm. In the project's folder, run: pip install '.[train]'")
+        raise InputError(
+            "training needs torch and timm. Run \"pip install '.[train]'\" in linesift's folder, or name its wheel in "
+            "place of the dot. On a box that 'linesift install' set up, run that again with --extra train."
+        )
 
 
 def given(context: click.Context, name: str) -> bool:

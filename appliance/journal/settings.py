@@ -76,7 +76,7 @@ class MqttSettings(Settings):
     def check(self) -> str:
         """Says where results will go, or refuses. Nothing is connected to."""
         if find_spec("paho") is None:
-            raise InputError("mqtt: its client is not installed. Install linesift[mqtt], or remove the section.")
+            raise InputError("mqtt: its client is not installed. Run 'pip install paho-mqtt', or remove the section.")
         self.password()
         self.tls_context()
         return "mqtt: to {}:{}, ".format(*self.address) + ("with TLS" if self.encrypted else "not encrypted")
