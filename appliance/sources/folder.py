@@ -21,8 +21,10 @@ from appliance.pictures import SUFFIXES, read_image
 from appliance.settings import LocalPath, Settings
 
 MAX_FILES = 100_000
-SWEEP_SHARE = 0.05
-"""The share of time that goes on looking at every old file, for one that was overwritten."""
+LIST_SHARE = 0.05
+"""The share of time that goes on listing a folder whose date has not changed, as a share may report that late."""
+SWEEP_S, SWEEP_LEAST = 0.001, 8
+"""At each look, this much time and at least this many old files go on finding one that was overwritten."""
 BLANK_TAIL = 4096
 
 
@@ -66,7 +68,8 @@ class FolderWatch:
         self._done: dict[str, int] = {}
         self._growing: dict[str, _Growing] = {}
         self._listed: int | None = None
-        self._sweep_at = 0.0
+        self._list_at = 0.0
+        self._unswept: list[str] = []
         self.files = 0
         """How many the folder held when it was last listed."""
 
@@ -89,34 +92,43 @@ class FolderWatch:
                 yield picture
 
     def _fresh(self, now: float) -> list[Appeared]:
-        listed, first, sweep = self._folder.stat().st_mtime_ns, self._listed is None, now >= self._sweep_at
-        if listed == self._listed and not sweep:
-            return []
-        began, names = time.monotonic(), self._names()
-        stamps = {
-            name: state[0]
-            for name in names
-            if name not in self._growing and (sweep or name not in self._done) and (state := self._state(name))
-        }
-        if sweep:
-            self._sweep_at = now + (time.monotonic() - began) / SWEEP_SHARE
+        listed, first = self._folder.stat().st_mtime_ns, self._listed is None
+        names = self._overwritten()
+        if listed != self._listed or now >= self._list_at:
+            began = time.monotonic()
+            names |= self._unknown()
+            self._list_at = now + (time.monotonic() - began) / LIST_SHARE
+        stamps = {name: state[0] for name in names - self._growing.keys() if (state := self._state(name))}
         fresh = []
-        for name in sorted((n for n in stamps if stamps[n] != self._done.get(n)), key=lambda n: (stamps[n], n)):
+        for name in sorted(stamps, key=lambda name: (stamps[name], name)):
             if name not in self._done and self._judged(name, stamps[name]):
                 self._done[name] = stamps[name]
             else:
                 fresh.append(Appeared(name, first))
-        if names:  # A share that has dropped leaves an empty folder, and comes back with all its old files.
-            self._done = {name: stamp for name, stamp in self._done.items() if name in names}
         self._listed = listed
         return fresh
 
-    def _names(self) -> set[str]:
-        names = os.listdir(self._folder)
+    def _overwritten(self) -> set[str]:
+        """Among the next few old files. Looking at all of them at once would hold up a new one."""
+        self._unswept = self._unswept or list(self._done)
+        found, until, looked = set(), time.monotonic() + SWEEP_S, 0
+        while self._unswept and (looked < SWEEP_LEAST or time.monotonic() < until):
+            name, looked = self._unswept.pop(), looked + 1
+            if name in self._done and (state := self._state(name)) and state[0] != self._done[name]:
+                found.add(name)
+        return found
+
+    def _unknown(self) -> set[str]:
+        """Lists the folder, and forgets the files that have gone."""
+        names = set(os.listdir(self._folder))
         self.files = len(names)
         if self.files > MAX_FILES:
             raise InputError(f"{self._folder}: holds over {MAX_FILES:,} files. Move the old ones away.")
-        return {name for name in names if name[0] != "." and name[name.rfind(".") :].lower() in SUFFIXES}
+        unknown = names.difference(self._done)
+        # A share that has dropped leaves an empty folder, and comes back with all its old files.
+        if names and len(names) - len(unknown) < len(self._done):
+            self._done = {name: stamp for name, stamp in self._done.items() if name in names}
+        return {name for name in unknown if name[0] != "." and name[name.rfind(".") :].lower() in SUFFIXES}
 
     def _state(self, name: str) -> tuple[int, int] | None:
         try:

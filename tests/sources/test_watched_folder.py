@@ -65,3 +65,15 @@ def test_a_share_that_drops_and_comes_back_brings_no_old_picture_again(tmp_path)
     assert look(200) == []
     (tmp_path / "away").replace(share)
     assert look(300) == []
+
+
+def test_old_files_are_swept_a_few_at_a_look_and_an_overwritten_one_is_found(tmp_path, monkeypatch):
+    monkeypatch.setattr("appliance.sources.folder.SWEEP_S", 0)
+    for number in range(80):
+        (tmp_path / f"{number}.png").touch()
+    look = watching(tmp_path, lambda name, stamp: True)
+    assert look(0) == []
+    for path in tmp_path.iterdir():
+        os.utime(path, ns=(1, 1))
+    found = [look(0) for _ in range(10)]
+    assert [len(some) for some in found] == [8] * 10 and len({each.name for some in found for each in some}) == 80
