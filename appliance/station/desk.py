@@ -80,7 +80,7 @@ class Desk:
         if self._fallback.started_from_copy:
             text = f"{service.path} was refused by a reload, so the settings from before that edit are in force"
             log.warning("%s", text)
-            self._journal.event("refused", f"start: {text}", START)
+            self._journal.event("refused", text, START)
             self._notice("reload", text)
         service.at_last(self.bulletin.companions.close)
         self._arrange()
