@@ -4,7 +4,7 @@ PEERS ?= .venv-peers
 FUZZ_SECONDS ?= 20
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-slow fuzz lint bench
+.PHONY: demo test test-slow fuzz lint wheels bench
 
 demo: $(VENV)/.base
 	$(BIN)/linesift demo
@@ -24,6 +24,9 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+wheels: $(VENV)/.dev
+	$(BIN)/python tests/portability/resolve.py
 
 bench: $(VENV)/.dev $(PEERS)/.peers
 	$(BIN)/python tests/benchmarks/imaging.py --peers $(PEERS)/bin/python
