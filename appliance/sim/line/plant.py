@@ -148,10 +148,10 @@ def _turn(line: World, fired: threading.Event) -> None:
 
 def _scene(trial: Trial, rig: Rig, knobs: Knobs) -> Scene:
     if trial.frames is not None:
-        bundle = load_bundle(rig.settings["model"])
-        if trial.station is None or bundle.origin.sensor != "cage":
-            wiring.judge_whole_frames(rig.settings, bundle)
-        return FolderScene(trial.frames, bundle, trial.items, trial.seed)
+        judging = load_bundle(rig.settings["model"])
+        if trial.station is None or judging.origin.sensor != "cage":
+            wiring.judge_whole_frames(rig.settings, judging)
+        return FolderScene(trial.frames, judging, trial.items, trial.seed)
     bundle = load_bundle(rig.settings["model"]) if rig.settings.get("model") and not trial.attach else None
     if bundle and bundle.origin.sensor != "cage" and not (bundle.origin.simulated or trial.real):
         raise InputError(
