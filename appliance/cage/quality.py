@@ -63,9 +63,9 @@ def check_whole(pixels: np.ndarray, limits: WholeViews) -> None:
         raise Unusable("blown out: the frame is white; lower the exposure or gain")
     smooth = cv2.blur(grey.astype(np.float32), (5, 5))
     if smooth.std() < limits.min_contrast:
-        raise Unusable("empty: the frame shows nothing; check the trigger's delay")
+        raise Unusable("empty: the frame shows nothing; check the trigger's delay, or lower views.min_contrast")
     if cv2.Laplacian(grey, cv2.CV_32F).std() < limits.min_sharpness:
-        raise Unusable("blurred: the frame has no fine detail; check focus, glass and strobe length")
+        raise Unusable("blurred: the frame has no fine detail; check focus and strobe, or lower views.min_sharpness")
 
 
 class Repeats:

@@ -77,7 +77,8 @@ def _from_sidecars(root: Path, index: _Images, files: Iterable[Path]) -> tuple[d
             strays.append(file)
     if offers and strays:
         log.warning("%d label files have no image of their name, such as %s", len(strays), strays[0])
-    names_in, samples, named = cache(class_names), {}, {}
+    names_in, samples = cache(class_names), {}
+    named: dict[str, None] = {}
     for image, own in offers.items():
         file = max(own, key=partial(_fit, image))
         names = names_in(root, file.parent) if file.suffix.lower() == ".txt" else None

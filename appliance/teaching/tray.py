@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from appliance.cage.quality import Unusable
+from appliance.cage.quality import Unusable, check_whole
 from appliance.cage.settings import BINNING, MAX_SIDE, MIN_STRIP, VIEWS, CageViews, WholeViews
 from appliance.cage.surface import Surface
 from appliance.datasets.folder import read_origin, read_unheld
@@ -92,7 +92,7 @@ def read_tray(folder: Path, views: CageViews | WholeViews | None, stated: Mappin
     if len(good) > most:
         log.info("of %d parts, %d are taken at even steps", len(good), most)
         good = [good[index * len(good) // most] for index in range(most)]
-    _fill(tray, folder, good)
+    _fill(tray, folder, good, views if isinstance(views, WholeViews) else WholeViews())
     if len(tray.examples) < LEAST_PARTS:
         lack = f"{folder}: too few images: {len(tray.examples)} usable good parts. Give 50 or more."
         raise InputError("\n".join([*tray.warnings[:_PROBES], lack]))
@@ -165,12 +165,14 @@ def _fits(pixels: np.ndarray, cage: CageViews) -> bool:
     return True
 
 
-def _fill(tray: Tray, folder: Path, parts: list[list[Sample]]) -> None:
+def _fill(tray: Tray, folder: Path, parts: list[list[Sample]], limits: WholeViews) -> None:
     seen: set[int] = set()
+    faults: Counter[str] = Counter()
     copies = 0
     for part in progress(parts, "reading", "part"):
         try:
-            example = _example(tray, str(part[0].path.relative_to(folder)), part)
+            pictures = [read_image(sample.path) for sample in part]
+            example = _example(tray, str(part[0].path.relative_to(folder)), pictures, part[0].group)
         except InputError as error:
             tray.warnings.append(f"left out {error}")
         except Unusable as error:
@@ -181,17 +183,26 @@ def _fill(tray: Tray, folder: Path, parts: list[list[Sample]]) -> None:
             tray.examples.extend([] if digest in seen else [example])
             tray.files.extend(sample.path for sample in part)
             seen.add(digest)
+            faults.update([] if tray.in_views else _faults(pictures[0], limits))
+    tray.warnings.extend(f"a station would fault {count} of these as {why}." for why, count in faults.items())
     if copies:
         tray.warnings.append(f"left out {copies} images that are copies of others.")
 
 
-def _example(tray: Tray, name: str, part: list[Sample]) -> Example:
-    pictures = [read_image(sample.path) for sample in part]
+def _faults(pixels: np.ndarray, limits: WholeViews) -> list[str]:
+    try:
+        check_whole(pixels, limits)
+    except Unusable as error:
+        return [str(error)]
+    return []
+
+
+def _example(tray: Tray, name: str, pictures: list[np.ndarray], group: str | None) -> Example:
     if tray.cage:
         surface = Surface.of(pictures[0], tray.cage)
         return Example(name, list(surface.views), surface=surface)
     if not tray.in_views:
-        return Example(name, [tray.preprocess(pictures[0])], part[0].group)
+        return Example(name, [tray.preprocess(pictures[0])], group)
     if not all(map(is_view, pictures)):
         raise Unusable("is no view of the cage, as the others are")
     return Example(name, pictures)

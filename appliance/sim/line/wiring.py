@@ -99,12 +99,16 @@ def suit_bundle(settings: dict[str, Any], bundle: Bundle) -> None:
 
 
 def judge_whole_frames(settings: dict[str, Any], bundle: Bundle) -> None:
-    """A folder's pictures are one view each, of whatever the bundle was made for."""
-    origin = bundle.origin
-    for key in ("outline", "rules", "jobs", "job"):
+    """A folder's pictures are one view each, of whatever the bundle was made for. A file that says so keeps its own."""
+    origin, views = bundle.origin, settings.get("views")
+    for key in ("jobs", "job"):
         settings.pop(key, None)
-    settings["subject"] = origin.subject
-    settings["views"] = {"kind": "whole", "sensor": origin.sensor, "mm_per_px": origin.mm_per_px}
+    stated = (views.get("kind"), views.get("sensor", "camera"), settings["subject"]) if isinstance(views, dict) else ()
+    if stated != ("whole", origin.sensor, origin.subject):
+        for key in ("outline", "rules"):
+            settings.pop(key, None)
+        settings["subject"] = origin.subject
+        settings["views"] = {"kind": "whole", "sensor": origin.sensor, "mm_per_px": origin.mm_per_px}
 
 
 def _listener(trial: Trial, section: dict[str, Any], default_port: int) -> dict[str, Any]:
