@@ -153,9 +153,9 @@ def _trim_memory(service: Service) -> None:
 
 
 def _end_if_hung(service: Service, returned: threading.Event) -> None:
-    """A station that is still compiling its kernels is slow to stop, and nothing is wrong with that."""
+    """A station that is still compiling its kernels is slow to stop. Nothing is wrong, and nothing is in flight."""
     service.stopping.wait()
-    if returned.wait(GRACE_S):
+    if returned.wait(GRACE_S / 10) or ((service.was_ready or service.failure) and returned.wait(GRACE_S)):
         return
     if hung := service.was_ready:
         where = "".join(traceback.format_stack(sys._current_frames()[threading.main_thread().ident or 0]))

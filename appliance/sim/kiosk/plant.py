@@ -75,7 +75,8 @@ def play(trial: Trial, rig: Rig) -> Outcome:
         rig.settings["booth"] = module.wiring
         rig.settings["array"] |= {"host": LOOPBACK, "port": controller.port}
         rig.start(wait=False)
-        maker = stack.enter_context(ThreadPoolExecutor(1, "visitors"))
+        maker = ThreadPoolExecutor(1, "visitors")
+        stack.callback(maker.shutdown, wait=False, cancel_futures=True)
 
         def prepare() -> None:
             if (item := len(coming) + len(visits) + 1) <= trial.items:
