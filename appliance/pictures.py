@@ -58,9 +58,13 @@ def _opaque(data: bytes) -> bytes:
     return data
 
 
-def write_image(path: Path, pixels: np.ndarray, simulated: bool = False) -> None:
+def require_format(path: Path) -> None:
     if path.suffix.lower() not in SUFFIXES:
         raise InputError(f"{path}: '{path.suffix}' is no image format. End the name in .png or .jpg.")
+
+
+def write_image(path: Path, pixels: np.ndarray, simulated: bool = False) -> None:
+    require_format(path)
     done, encoded = cv2.imencode(path.suffix.lower(), pixels)
     if not done:
         raise InputError(f"{path}: '{path.suffix}' cannot hold this picture. End the name in .png.")

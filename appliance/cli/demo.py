@@ -52,7 +52,7 @@ def _compiling(kind: str) -> Iterator[None]:
     words = [sys.executable, "-P", "-m", "appliance", "bench", kind, "--threads=1"]
     with subprocess.Popen(words, stdin=quiet, stdout=quiet, stderr=quiet) as helper:
         try:
-            os.setpriority(os.PRIO_PROCESS, helper.pid, 19)
+            os.setpriority(os.PRIO_PROCESS, helper.pid, 10)
             yield
         finally:
             helper.kill()

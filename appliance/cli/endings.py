@@ -1,5 +1,6 @@
 """How a command ends when it cannot finish. Each way runs every clean-up, and none prints a traceback."""
 
+import atexit
 import errno
 import gc
 import os
@@ -16,6 +17,7 @@ from appliance.errors import InputError
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _RETRY_S = 0.05
+_INTERRUPTED = 128 + signal.SIGINT
 _interrupted = False
 
 
@@ -29,7 +31,7 @@ def exit_statuses() -> Iterator[None]:
         # Libraries turn an interrupted import or compilation into errors of their own.
         if isinstance(error, KeyboardInterrupt) or (_interrupted and isinstance(error, Exception)):
             click.echo("\nlinesift: interrupted", err=True)
-            raise click.exceptions.Exit(128 + signal.SIGINT) from None
+            raise click.exceptions.Exit(_INTERRUPTED) from None
         if isinstance(error, BrokenPipeError):
             raise click.exceptions.Exit(128 + signal.SIGPIPE) from None
         if (message := _message(error)) is None:
@@ -44,8 +46,12 @@ def own_process() -> Iterator[None]:
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, _interrupt)
     sys.unraisablehook = _unraisable
+    status = None
     try:
         yield
+    except SystemExit as end:
+        status = end.code
+        raise
     finally:
         if signal.getsignal(signal.SIGINT) is _interrupt:
             signal.signal(signal.SIGINT, signal.SIG_DFL)
@@ -54,6 +60,9 @@ def own_process() -> Iterator[None]:
                 stream.flush()
             except OSError:  # Python would try again as it exits, and complain.
                 os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        if status == _INTERRUPTED:  # Python would first wait for every thread, and one may be compiling.
+            atexit._run_exitfuncs()
+            os._exit(_INTERRUPTED)
         gc.freeze()  # Or the exit would walk every object of every library, several times.
 
 

@@ -1,6 +1,7 @@
 """`linesift image`."""
 
 import json
+import math
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,7 +14,7 @@ from appliance.errors import InputError
 if TYPE_CHECKING:
     import numpy as np
 
-    from appliance.imaging import Former, Grid
+    from appliance.imaging import Former, Grid, Scan
     from appliance.imaging.grid import Span
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
@@ -71,40 +72,27 @@ def command(
     """Form an image from a mmWave scan."""
     import numpy as np
 
-    from appliance.compiled import timed
     from appliance.files import replacing
-    from appliance.imaging import Scan, choose_grid, load_scan, plan, project
-    from appliance.imaging.calibration import load_calibration
-    from appliance.pictures import SUFFIXES
+    from appliance.imaging import choose_grid, plan
+    from appliance.pictures import require_format
 
-    if path.suffix.lower() in (".bin", ".mat"):
-        raise InputError(f"{path}: is a raw capture. Make a scan file of it first: see 'linesift import --help'.")
-    scan = load_scan(path)
-    if not scan.echo.any():
-        raise InputError(f"{path}: 'echo' is all zeros. Record the scan again.")
-    if calibration:
-        scan = Scan(load_calibration(calibration, scan.aperture).apply(scan.echo), scan.aperture)
-    if out and out.suffix.lower() not in SUFFIXES:
-        raise InputError(f"{out}: '{out.suffix}' is no image format. End the name in .png or .jpg.")
+    if out:
+        require_format(out)
+    scan = _load(path, calibration)
+    from appliance.compiled import timed  # A bad file is refused without waiting for Numba.
+
     try:
         searches = [timed(lambda: choose_grid(scan, x, y, z, threads)) for _ in range(1 if z else repeat)]
         grid, started = searches[0][0], time.perf_counter()
         former = plan(scan.aperture, grid, method, window, threads, beam)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    plan_seconds, times = time.perf_counter() - started, []
-    slow = former.method == "exact" and scan.echo[..., 0].size * int(np.prod(grid.shape)) > _SLOW_TERMS
-    if slow:
-        click.echo(f"this is the exact sum, which is slow, because {former.reason}", err=True)
-    for _ in range(repeat):
-        start = time.perf_counter()
-        volume = _form_with_progress(former, scan.echo) if slow else former.form(scan.echo)
-        projection = project(volume)
-        times.append(time.perf_counter() - start)
+    plan_seconds = time.perf_counter() - started
+    volume, projection, seconds = _form(former, scan.echo, grid, repeat)
     if not np.isfinite(projection).all():
         raise InputError(f"{path}: 'echo' is so large that its sum overflows. Scale it down.")
-    # Finding the object depends on the echo, so it counts as forming and not as planning.
-    seconds = min(times) + (0 if z else min(took for _, took in searches))
+    if not z:  # Finding the object depends on the echo, so it counts as forming and not as planning.
+        seconds += min(took for _, took in searches)
 
     if volume_path:
         with replacing(volume_path) as file:
@@ -124,13 +112,38 @@ def command(
         click.echo(f"wrote    {click.format_filename(written)}")
 
 
-def _form_with_progress(former: "Former", echo: "np.ndarray") -> "np.ndarray":
+def _load(path: Path, calibration: Path | None) -> "Scan":
+    from appliance.imaging import Scan, load_scan
+    from appliance.imaging.calibration import load_calibration
+
+    if path.suffix.lower() in (".bin", ".mat"):
+        raise InputError(f"{path}: is a raw capture. Make a scan file of it first: see 'linesift import --help'.")
+    scan = load_scan(path)
+    if not scan.echo.any():
+        raise InputError(f"{path}: 'echo' is all zeros. Record the scan again.")
+    return Scan(load_calibration(calibration, scan.aperture).apply(scan.echo), scan.aperture) if calibration else scan
+
+
+def _form(former: "Former", echo: "np.ndarray", grid: "Grid", repeat: int) -> tuple["np.ndarray", "np.ndarray", float]:
+    """The volume, its projection, and the best run's seconds."""
+    from appliance.imaging import project
     from appliance.progress import progress
 
-    sums = former.start()
-    for rows in progress(former.runs, "summing", "part"):
-        former.add(sums, echo, rows)
-    return former.finish(sums)
+    def in_parts() -> "np.ndarray":
+        sums = former.start()
+        for rows in progress(former.runs, "summing", "part", leave=False):
+            former.add(sums, echo, rows)
+        return former.finish(sums)
+
+    if slow := former.method == "exact" and math.prod(echo.shape[:2] + grid.shape) > _SLOW_TERMS:
+        click.echo(f"this is the exact sum, which is slow, because {former.reason}", err=True)
+    times = []
+    for _ in progress(range(repeat), "forming", "run", leave=False, disable=repeat == 1):
+        start = time.perf_counter()
+        volume = in_parts() if slow else former.form(echo)
+        projection = project(volume)
+        times.append(time.perf_counter() - start)
+    return volume, projection, min(times)
 
 
 def _draw(

@@ -158,12 +158,11 @@ def _filters(sampling: Sampling, band: np.ndarray, edge: float, threads: int) ->
         slant = np.hypot(distance, offsets)
         over = np.clip((offsets - np.minimum(sampling.reach, sampling.tangent * distance)) / sampling.roll, 0, 1)
         taper = np.cos(np.pi / 2 * over) ** 2 * np.maximum(1 - (edge * offsets / slant) ** 2, 0) ** 2
-        phase = np.float32(slant - distance)[..., None] * np.float32(wavenumbers)
+        phase = (slant - distance).astype(np.float32)[..., None] * wavenumbers.astype(np.float32)
         blocks, columns = fourier.blocks(phase[0].size), 2 * phase[0].size
         for part, wave in enumerate((np.cos, np.sin)):
-            blocks[0, : len(phase), part:columns:2] = (wave(phase) * np.float32(taper)[..., None]).reshape(
-                len(phase), -1
-            )
+            tapered = wave(phase) * taper.astype(np.float32)[..., None]
+            blocks[0, : len(phase), part:columns:2] = tapered.reshape(len(phase), -1)
         blocks[0, : -len(phase) : -1] = blocks[0, 1 : len(phase)]  # The kernel is even.
         series = fourier(blocks)[:count, :columns].view(np.complex64).reshape(-1, HALF, *phase.shape[1:])
         turn = band * np.exp(1j * (wavenumbers - sampling.carriers[:, None, None]) * distance[:, None]) / size

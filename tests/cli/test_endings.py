@@ -18,13 +18,17 @@ from appliance.pictures import write_image
 
 LINESIFT = [sys.executable, "-m", "appliance"]
 STAND_IN = """
-import ctypes, signal, sys, time, types
+import ctypes, signal, sys, threading, time, types
 import click
 import appliance.cli
 
 def swallowed():
     ctypes.CFUNCTYPE(None)(lambda: signal.raise_signal(signal.SIGINT))()
     time.sleep(600)
+
+def beside_a_thread():
+    threading.Thread(target=time.sleep, args=(600,)).start()
+    signal.raise_signal(signal.SIGINT)
 
 def disguised():
     try:
@@ -45,7 +49,7 @@ def start(*words, **options):
     return subprocess.Popen(list(map(str, words)), text=True, **pipes | options)
 
 
-@pytest.mark.parametrize("way", ["swallowed", "disguised"])
+@pytest.mark.parametrize("way", ["swallowed", "disguised", "beside_a_thread"])
 def test_ctrl_c_ends_a_command_whatever_a_library_makes_of_it(way):
     with start(sys.executable, "-c", STAND_IN, way) as child:
         assert (child.communicate(timeout=120)[1].strip(), child.returncode) == ("linesift: interrupted", 130)

@@ -52,6 +52,18 @@ def test_draws_height_up_the_page(linesift, tmp_path, arrays):
         assert (row, column) == pytest.approx((640 - 10.5 * 20, 20.5 * 20), abs=8)
 
 
+def test_a_long_sum_in_parts_gives_the_same_volume(linesift, tmp_path, arrays, monkeypatch):
+    np.savez(tmp_path / "s.npz", **arrays)
+    words = tmp_path / "s.npz", "--method=exact", "--x=0:0.1:9", "--y=0:0.2:9", "--z=0.3:0.5:5"
+    whole = formed(linesift, tmp_path, *words)[2]
+    monkeypatch.setattr(image, "_SLOW_TERMS", 0)
+    assert formed(linesift, tmp_path, *words)[2] == pytest.approx(whole, abs=1e-4 * float(np.abs(whole).max()))
+
+
+def test_a_raw_capture_is_sent_to_import(linesift):
+    assert "linesift import" in linesift("image", "adc_data.BIN").stderr
+
+
 def test_the_command_offers_every_window():
     assert image._WINDOWS == WINDOWS
 
