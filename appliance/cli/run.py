@@ -14,10 +14,11 @@ def command(station: Path) -> None:
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # Until the station listens for it, it must not be fatal.
     from appliance.config.station import naming
     from appliance.station.fallback import starting
+    from appliance.station.logs import refusal_as_error
     from appliance.station.process import forbid_core_dumps, load_for_service
 
     forbid_core_dumps()
-    with starting(station) as source:
+    with refusal_as_error(), starting(station) as source:
         config = load_for_service(source)
         from appliance.station.crew import kind_of
         from appliance.station.service import serve

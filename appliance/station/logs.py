@@ -12,6 +12,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from logging.handlers import QueueHandler
 
+from appliance.errors import InputError
+
 QUIET_S, LONGEST_QUIET_S = 30.0, 900.0
 MAX_KINDS = 512
 BURST, LINE_S = 100, 10.0
@@ -114,3 +116,16 @@ def logging_to_stderr() -> Iterator[None]:
         with suppress(queue.Full):
             lines.put(None, timeout=DRAIN_S)
         writing.join(DRAIN_S)
+
+
+@contextmanager
+def refusal_as_error() -> Iterator[None]:
+    """journald would take a command's plain message for information, and hide it from whoever looks for trouble."""
+    try:
+        yield
+    except InputError as error:
+        if not _to_journald():
+            raise
+        with logging_to_stderr():
+            logging.getLogger(__name__).critical("%s", error)
+        sys.exit(2)

@@ -68,3 +68,13 @@ def test_a_reader_that_stalls_holds_nothing_up():
     with subprocess.Popen([sys.executable, "-c", WRITER, "5000"], stdout=-1, stderr=-1) as child:
         assert child.stdout.readline() == b"done\n"
         assert child.stderr.read().count(b"\n") < 2 * logs.QUEUED_LINES
+
+
+def test_journald_takes_a_refused_start_for_trouble(tmp_path):
+    (tmp_path / "station.yaml").write_text("kind: [broken")
+    with open(tmp_path / "log", "w") as file:
+        stream = os.fstat(file.fileno())
+        named = os.environ | {"JOURNAL_STREAM": f"{stream.st_dev}:{stream.st_ino}"}
+        run = [sys.executable, "-m", "appliance", "run", tmp_path / "station.yaml"]
+        assert subprocess.run(run, stderr=file, env=named).returncode == 2
+    assert (tmp_path / "log").read_text().startswith(f"<2>{tmp_path}/station.yaml:1: ")

@@ -125,6 +125,8 @@ def test_after_a_kill_and_after_a_hang_outputs_go_safe_and_it_comes_back(box):
         strike(signal.SIGKILL)
         assert [pin for pin in range(32) if module.output(Pin(channel=pin))] == [SOMEONE_ELSES.channel]
         until(lambda: "sleep 30" in box.run("systemctl", "status", KIOSK, check=False).stdout.split("CGroup")[-1])
+        until(lambda: f"journalctl -u {KIOSK}.service -p err" in box.log("--unit", KIOSK, "--priority", "warning"))
+        assert "station.yaml:1: " in box.log("--unit", KIOSK, "--priority", "err")
         box.run("systemctl", "stop", KIOSK)
     assert not list(Path(box.root).rglob("core*"))
 

@@ -191,7 +191,7 @@ class Loop:
         if time.monotonic() - before <= self._blind_s:
             return None
         self._journal.gap(self._kiosk.item + 1, self._kiosk.item, "the entry beam was not watched", since=before)
-        return "the entry beam was not watched for longer than blind_s: the box is overloaded, or was paused"
+        return "the entry beam was not watched for longer than blind_s: its module was away, or the box stalled"
 
     def _perform(self, action: Action) -> None:
         match action:
