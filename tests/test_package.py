@@ -5,6 +5,8 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+from hatchling.builders.sdist import SdistBuilder
+from hatchling.builders.wheel import WheelBuilder
 
 from appliance.pictures import write_image
 
@@ -32,3 +34,13 @@ def test_the_wheel_holds_its_bundles_and_runs_without_torch(tmp_path):
     assert json.loads(run("detect", "--model", "cartridge", "--json", "../flat.png").stdout)["verdict"] == "pass"
     refused = run("train", tmp_path, "--out", "x")
     assert refused.returncode == 2 and b"[train]" in refused.stderr
+
+
+def test_the_source_archive_holds_the_wheels_files_and_no_other_bundle():
+    wheel, sdist = (
+        {file.distribution_path for file in builder(str(Path(__file__).parents[1])).recurse_included_files()}
+        for builder in (WheelBuilder, SdistBuilder)
+    )
+    assert {"appliance/shipped/units/linesift@.service", "appliance/web/static/api.js"} < wheel < sdist
+    assert not [name for name in sdist - wheel if name.endswith((".onnx", ".npz"))]
+    assert not [name for name in wheel if "__pycache__" in name or "/." in name or "checkpoint" in name]
