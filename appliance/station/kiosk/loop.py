@@ -23,6 +23,7 @@ from appliance.station.desk import Desk
 from appliance.station.kiosk.budget import open_judges, warm_up
 from appliance.station.kiosk.screen import Screen
 from appliance.station.kiosk.shadowing import Shadowing
+from appliance.station.process import return_free_memory
 from appliance.station.service import Service
 from firmware_io.modbus import ModbusError
 
@@ -235,4 +236,6 @@ class Loop:
         self._judged.put((scan, judgement, screen.taken if config.shadow else None))
         screen.wipe()
         self._hung_at = None
+        if judgement.verdict is Verdict.FAULT:
+            return_free_memory()  # A stalled scan leaves its queued echoes in the heap.
         return True
