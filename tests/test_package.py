@@ -43,4 +43,4 @@ def test_the_source_archive_holds_the_wheels_files_and_no_other_bundle():
     )
     assert {"appliance/shipped/units/linesift@.service", "appliance/web/static/api.js"} < wheel < sdist
     assert not [name for name in sdist - wheel if name.endswith((".onnx", ".npz"))]
-    assert not [name for name in wheel if "__pycache__" in name or "/." in name or "checkpoint" in name]
+    assert not [name for name in wheel if "__pycache__" in name or "/." in name or name.endswith(".pt")]
