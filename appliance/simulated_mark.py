@@ -15,7 +15,7 @@ _BMP, _RESERVED, _WORD = b"BM", 6, b"LSIM"
 
 def marked(encoded: bytes) -> bytes:
     """The file with the mark. Other formats are left as they are."""
-    if encoded.startswith(_PNG):
+    if encoded.startswith(_PNG) and not encoded.startswith(_CHUNK, _AFTER_HEADER):
         return encoded[:_AFTER_HEADER] + _CHUNK + encoded[_AFTER_HEADER:]
     if encoded.startswith(_BMP):
         return encoded[:_RESERVED] + _WORD + encoded[_RESERVED + len(_WORD) :]

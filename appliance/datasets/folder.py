@@ -99,9 +99,9 @@ def _read(root: Path, all_bad: bool | None) -> tuple[list[Sample], list[str]]:
     """The samples, flawed ones too, and the classes declared. `all_bad` holds where nothing else tells them apart."""
     if not root.is_dir():
         raise InputError(f"{root}: is not a folder. Give the folder that holds the images.")
-    depth = len(root.parts)
-    files = [file for file in files_under(root) if _MASKS.isdisjoint(map(str.lower, file.parts[depth:-1]))]
+    files = files_under(root)
     images = [file for file in files if file.suffix.lower() in SUFFIXES]
+    images = [file for file in images if _MASKS.isdisjoint(map(str.lower, file.parts[len(root.parts) : -1]))] or images
     if not images:
         raise InputError(f"{root}: holds no image. Give a folder of {', '.join(sorted(SUFFIXES))} files.")
     found, named, rest_good = labelled(root, images, files)

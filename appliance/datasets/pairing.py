@@ -33,6 +33,7 @@ class _Images:
     def __init__(self, root: Path, images: Sequence[Path]) -> None:
         self._root, self._exact, self._loose = root, defaultdict(list), defaultdict(list)
         self._good = {image for image, bad in by_name(root, images).items() if not bad}
+        self._splits = {image: split_of(root, image) for image in images}
         for image in images:
             self._exact[image.stem.casefold()].append(image)
             self._loose[_loosely(image.stem)].append(image)
@@ -44,7 +45,7 @@ class _Images:
         fits = {
             image: (len(parts.intersection(image.parts)), image not in self._good)
             for image in named
-            if split is None or split_of(self._root, image) in (split, None)
+            if split is None or self._splits[image] in (split, None)
         }
         best = max(fits.values(), default=None)
         return [image for image, fit in fits.items() if fit == best]

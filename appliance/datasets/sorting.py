@@ -29,12 +29,12 @@ def by_name(root: Path, images: Sequence[Path]) -> dict[Path, bool]:
 def sort(root: Path, images: Sequence[Path]) -> dict[Path, bool]:
     """As `by_name`, and a folder beside one of good parts is taken to be named for a defect.
 
-    Where only bad parts are set apart, or `root` itself is called good, the rest are good.
+    Where only bad parts are set apart, or `root` itself is called just `good`, the rest are good.
     """
-    named, whole = by_name(root, images), says_bad(root.resolve().name)
+    named = by_name(root, images)
     if not named:
         return {}
-    if all(named.values()) or whole is False:
+    if all(named.values()) or root.resolve().name.casefold() in ("good", "ok"):
         return {image: named.get(image, False) for image in images}
     below = {image.parent.relative_to(root) for image, bad in named.items() if not bad}
     homes = {step.parent for folder in below for step in (folder, *folder.parents) if says_bad(step.name) is False}

@@ -103,6 +103,10 @@ def test_cvat_voc_has_capitals_subfolders_and_masks(tmp_path):
     assert list(seen(tmp_path, read_unheld(tmp_path))) == ["JPEGImages/mon/f.jpg"]
 
 
+def test_a_ground_truth_folder_may_hold_the_labels(tmp_path):
+    assert seen(lay(tmp_path, {"images/a.png": None, "ground_truth/a.xml": DENT})) == {"images/a.png": DENT}
+
+
 @pytest.mark.parametrize("format", ["voc", "coco"])
 def test_a_box_that_was_turned_in_cvat_is_read_as_the_box_round_it(tmp_path, format):
     lay(tmp_path, {"a.png": None, "a.xml": DENT} if format == "voc" else {"a.png": None})
