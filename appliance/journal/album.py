@@ -87,11 +87,10 @@ class Album(Annex):
 
     def keep(self, kept: Kept, encoded: Sequence[bytes]) -> None:
         """`encoded` is the frame, then each view."""
-        size = sum(math.ceil(len(data) / BLOCK) * BLOCK for data in encoded)
         fields = (
             *(kept.epoch, kept.item, to_ms(kept.at), kept.verdict.value, masked(kept.reason), kept.score),
             *(pack_findings(kept.findings), kept.lot and storable(kept.lot), kept.job, kept.model),
-            *(kept.width, kept.height, len(kept.views), to_json(kept.optics), None, LOOSE, size),
+            *(kept.width, kept.height, len(kept.views), to_json(kept.optics), None, LOOSE, size_of(encoded)),
         )
         query = f"INSERT OR IGNORE INTO images ({_COLUMNS}, shelf, bytes) VALUES ({', '.join('?' * len(fields))})"
         with self.db:
@@ -128,8 +127,11 @@ class Album(Annex):
             self.event("review", f"{epoch}-{item} {deed}: {kept.verdict} -> {verdict}{drawn}", actor, epoch)
         return review
 
-    def prune(self, settings: ImageSettings, now: datetime) -> bool:
-        """Brings every shelf within its limits, and says whether the disk has room for more. For the keeper alone."""
+    def prune(self, settings: ImageSettings, now: datetime, coming: int = 0) -> bool:
+        """Brings every shelf within its limits, with room for `coming` bytes, and says whether the disk has room too.
+
+        For the keeper alone.
+        """
         ordinary, disk = (REJECTS, OTHERS), shutil.disk_usage(self.folder)
         short = min(SPARE_BYTES, disk.total // 10) - disk.free
         with self.db:
@@ -140,7 +142,7 @@ class Album(Annex):
                     "UPDATE images SET shelf = ? WHERE shelf IN (?, ?) AND at < ?", (LOOSE, *ordinary, cutoff)
                 )
             held = Counter(dict(self.db.execute("SELECT shelf, sum(bytes) FROM images GROUP BY shelf")))
-            over = max(held[REJECTS] + held[OTHERS] - (settings.max_mb << 20), short - held[LOOSE])
+            over = max(held[REJECTS] + held[OTHERS] + coming - (settings.max_mb << 20), short - held[LOOSE])
             spare = held[OTHERS] - int(OTHERS_SHARE * (settings.max_mb << 20))
             over -= sum(self._loosen(min(over, spare), "shelf = ? ORDER BY id", OTHERS))
             self._loosen(over, "+shelf IN (?, ?) ORDER BY id", *ordinary)
@@ -187,6 +189,11 @@ class Album(Annex):
         return Kept(
             epoch, item, to_date(at), *judged, lot, job, model, width, height, frame, views, json.loads(optics), review
         )
+
+
+def size_of(encoded: Sequence[bytes]) -> int:
+    """What an item's files take on the disk."""
+    return sum(math.ceil(len(data) / BLOCK) * BLOCK for data in encoded)
 
 
 def _now() -> datetime:

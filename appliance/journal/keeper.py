@@ -21,8 +21,9 @@ from appliance.cage.quality import Unusable
 from appliance.cage.settings import CageViews, WholeViews
 from appliance.cage.surface import Surface
 from appliance.decide.live import Live, Notice, Report, Seen
-from appliance.journal.album import Album, Kept
+from appliance.journal.album import Album, Kept, size_of
 from appliance.journal.settings import JournalSettings
+from appliance.simulated_mark import marked
 
 log = logging.getLogger(__name__)
 
@@ -54,9 +55,10 @@ class Keeper:
         if not self._trouble:
             pictures = [news.pixels, *self._cut(news.pixels)]
             encoded = [cv2.imencode(".png", picture)[1].tobytes() for picture in pictures]
+            encoded = [marked(each) for each in encoded] if news.simulated else encoded
             with self._using_the_disk():
-                self._album.keep(self._describe(news, news.pixels, len(pictures) - 1), encoded)
-                self._make_room()
+                if (size := size_of(encoded)) <= self._settings.max_mb << 20 and self._make_room(size):
+                    self._album.keep(self._describe(news, news.pixels, len(pictures) - 1), encoded)
 
     def report(self) -> Report:
         return Report(notices=(Notice("images", self._trouble),) if self._trouble else ())
@@ -98,9 +100,10 @@ class Keeper:
         with self._using_the_disk():
             self._make_room()
 
-    def _make_room(self) -> None:
-        room = self._album.prune(self._settings, datetime.now(UTC))
+    def _make_room(self, coming: int = 0) -> bool:
+        room = self._album.prune(self._settings, datetime.now(UTC), coming)
         self._note("" if room else "the disk is nearly full")
+        return room
 
     @contextmanager
     def _using_the_disk(self) -> Iterator[None]:

@@ -4,9 +4,9 @@
     python tests/benchmarks/soak.py line kiosk baggage --frames BAGS --model models/evaluation/sixray
 
 The stations run at once. Each is killed once, near the start, and is then one process to the end, since a restart would
-hide a leak. The other faults come round and round. The journal starts full, so it is pruned throughout. Early is the
-second quarter of the run and late is the last, each by its median. Exits 1 unless everything is flat and within its
-quota, with no escape and no item unaccounted for.
+hide a leak. The other faults come round and round. The journal starts over its limit. Early is the second quarter of the
+run and late is the last, each by its median. Exits 1 unless everything is flat and within its quota, with no escape and
+no item unaccounted for.
 """
 
 import argparse
@@ -64,9 +64,9 @@ def faults_for(kind, output, items):
 
 
 def fill(path, kind, max_mb):
-    """An earlier boot that left the journal at its limit."""
+    """An earlier boot that left the journal over its limit."""
     with closing(Journal(JournalSettings(path=path, reserve_mb=1, max_mb=max_mb), "", kind, "{}")) as journal:
-        for item in range(1, 2 * max_mb * MB // RECORD_BYTES):
+        for item in range(1, 3 * max_mb * MB // RECORD_BYTES):
             journal.record(Result(item, Judgement(Verdict.PASS, score=0.1), 50.0), item, frame=item)
             while item % 1000 == 0 and not journal.written:
                 time.sleep(0.01)
@@ -168,8 +168,8 @@ def trends(samples, fates):
 
 
 def quotas(samples, max_mb):
-    """The journal starts over its limit. An item's images are written before older ones go."""
-    limits = {"database": 1.05 * max_mb, "write-ahead log": 16, "images": 1.25 * IMAGES_MB}
+    """The journal starts over its limit. It is pruned in steps, so it may be a little over."""
+    limits = {"database": 1.05 * max_mb, "write-ahead log": 16, "images": IMAGES_MB}
     for name, limit in (limits | {"images' database": 16, "log": LOG_MB}).items():
         early, late, whole = (
             [sample[name] for sample in samples if first <= sample["share"] <= last]
@@ -205,11 +205,12 @@ def soak(asked, folder, kind):
         pruned = reader.pruned()
     rows = [*trends(samples, outcome.fates), *quotas(samples, max_mb)]
     rows += [(name, "", "", card[name], 0, not card[name]) for name in ("escapes", "unaccounted")]
+    rows.append(("records pruned", "", "", pruned, "some", pruned > 0))
     cpu = sum(value for key, value in samples[-1].items() if key.endswith(" cpu")) / (60 * asked.minutes)
     summary = (
         f"{kind}: {card['items']} items, {card['passed']} passed and {card['faults']} faulted; "
         f"{sum(card['injected'].values())} faults of {len(card['injected'])} kinds injected; "
-        f"{pruned} records pruned; {answers['answered']} of {answers.total()} requests answered; {cpu:.0%} of a core"
+        f"{answers['answered']} of {answers.total()} requests answered; {cpu:.0%} of a core"
     )
     return summary, rows
 

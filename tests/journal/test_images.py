@@ -26,6 +26,7 @@ from appliance.pictures import read_image
 from appliance.records import Detection, Finding, Judgement, Result, Verdict
 from appliance.sim.cartridges.dataset import labels
 from appliance.sim.cartridges.parts import Cartridges, Mark
+from appliance.simulated_mark import is_marked
 from appliance.sources.recording import read_recording
 from appliance.station.exports import boxes_in_views
 
@@ -68,6 +69,15 @@ def test_rejects_and_a_sample_of_passes_are_picked_within_a_rate():
     assert sum(picker.wants(Result(0, KNIFE), 60) for _ in range(500)) == 6
     assert not Picker(ImageSettings(enabled=False)).wants(Result(1, KNIFE), 0)
     assert not Picker(ImageSettings(pass_every=0)).wants(Result(1, GOOD), 0)
+
+
+def test_a_simulated_frame_says_so_in_its_file(path, start):
+    start("baggage").close()
+    with closing(Keeper(JournalSettings(path=path), "line", XRAY, {0: "bag"})) as keeper:
+        for item in (1, 2):
+            keeper.take(Seen(1, Result(item, KNIFE), time.monotonic(), pixels=picture(item), simulated=item == 1))
+    with Album(path) as album:
+        assert {kept.item: is_marked(kept.frame) for kept in album.search()} == {1: True, 2: False}
 
 
 def test_a_kiosk_keeps_reviews_and_exports_nothing(path, start, linesift, tmp_path):
@@ -238,3 +248,15 @@ def test_a_cage_keeps_its_frame_and_views_and_an_item_stays_in_one_split(path, k
         files = list((tmp_path / "out" / split).rglob("*.png"))
         assert len(files) == 4 and len({file.stem[:-2] for file in files}) == 1
     assert read_origin(tmp_path / "out").mm_per_px == Cartridges.views.view_mm_per_px
+
+
+def test_room_is_made_before_an_image_is_written(path, keep, monkeypatch):
+    written, sizes = Album.keep, []
+
+    def measured(album, *given):
+        written(album, *given)
+        sizes.append(sum(file.stat().st_size for file in album.folder.rglob("*.png")))
+
+    monkeypatch.setattr(Album, "keep", measured)
+    keep(dict.fromkeys(range(1, 8), KNIFE), lambda item: picture(item, 700 if item == 7 else 300), max_mb=1)
+    assert len(sizes) == 6 and 1 << 19 < max(sizes) <= 1 << 20
