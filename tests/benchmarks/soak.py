@@ -4,9 +4,9 @@
     python tests/benchmarks/soak.py line kiosk baggage --frames BAGS --model models/evaluation/sixray
 
 The stations run at once. Each is killed once, near the start, and is then one process to the end, since a restart would
-hide a leak. The other faults come round and round. The journal starts over its limit. Early is the second quarter of the
-run and late is the last, each by its median. Exits 1 unless everything is flat and within its quota, with no escape and
-no item unaccounted for.
+hide a leak. The other faults come round and round. The journal starts over its limit. Early is the second quarter of
+the run and late is the last, each by its median. Exits 1 unless everything is flat and within its quota, with no escape
+and no item unaccounted for.
 """
 
 import argparse
