@@ -23,6 +23,7 @@ from appliance.cage.unroll import MARGIN, NEUTRAL, SPAN, kernel, rays
 
 F = np.float32
 SIDE, CHANNELS = 24, 7
+GRAINS, SURROUNDS = (0, 1), (4, 5)
 _ROWS, _COLUMNS = 48, 64
 """The patch in which rows and columns are measured."""
 _STEEPEST = 1.25
@@ -64,7 +65,7 @@ def close_ups(surface: Surface, places: np.ndarray, scores: np.ndarray) -> np.nd
         level = out[2] if channel == 0 else np.empty_like(out[2])
         _cut(surface.frame, axes, rims, radii, _SHADING, shown, out[channel], level)
     out[3] = (NEUTRAL + 64 * (sense[:, None] * angles[:, inner]).clip(-1.9, 1.9))[:, None]
-    for channel, step in ((4, 1), (5, 3)):
+    for channel, step in zip(SURROUNDS, (1, 3), strict=True):
         _around(surface.views, places.astype(np.int64), sense, step, out[channel])
     out[6] = (NEUTRAL + 127 * scores)[:, None, None]
     return np.ascontiguousarray(out.transpose(1, 2, 3, 0))

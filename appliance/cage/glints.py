@@ -92,7 +92,7 @@ def _peaks(pixels: np.ndarray, weights: np.ndarray, view: int, size: int) -> np.
                 where[i] = F(row) if across[i] > best[i] else where[i]
                 best[i] = max(across[i], best[i])
         for cell in range(columns // _CELL):
-            at = cell * _CELL + best[cell * _CELL : (cell + 1) * _CELL].argmax()
+            top = cell * _CELL + best[cell * _CELL : (cell + 1) * _CELL].argmax()
             peak = peaks[band, cell]
-            peak[0], peak[1], peak[2], peak[3] = best[at], view, (at + 0.5) * size, (where[at] + 0.5) * size
+            peak[0], peak[1], peak[2], peak[3] = best[top], view, (top + 0.5) * size, (where[top] + 0.5) * size
     return peaks.reshape(-1, 4)

@@ -55,7 +55,8 @@ def look_first(detector: Detector, surface: Surface, most_spots: int = MOST_SPOT
     sightings = detector.detect(list(surface.views), DOUBTFUL * min(bundle.thresholds.values()))
     seen = [(view, found) for view, sighting in enumerate(sightings) for found in sighting.detections]
     kept: list[list[Detection]] = [[] for _ in sightings]
-    doubtful, spots, explained = [], [], []
+    doubtful: list[Detection] = []
+    spots, explained = [], []
     for view, found in sorted(seen, key=lambda pair: -pair[1].score):
         share, (x0, y0, x1, y1) = found.score / bundle.thresholds[found.label], found.box
         certain = share >= (1 if max(x1 - x0, y1 - y0) > SIDE else CERTAIN)

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from appliance.cage.close_ups import CHANNELS
-from appliance.detect.close_look import OUTPUTS
+from appliance.cage.close_ups import CHANNELS, GRAINS, SURROUNDS
+from appliance.detect.close_look import BOX_UNIT, OUTPUTS
 from appliance.progress import progress
 from appliance.training.backbones import Backbone
 from appliance.training.export import as_floats
@@ -19,10 +19,12 @@ from appliance.training.trainee import Trainee
 BATCH = 128
 _LAYERS = ((32, 4, 2), (48, 3, 1), (64, 3, 1), (96, 3, 2), (128, 3, 1), (64, 1, 1))
 """Channels, kernel and stride. Nothing is padded, so a close-up ends as one cell."""
-_BOX_WEIGHT = 0.1
-_NOTHING_WEIGHT = 8
+_DETAIL_WEIGHT = 0.1
+_MARGIN = 4.0
+"""How far a defect's logit is pushed past the point where a false alarm's is let be. The bar falls in between."""
+_NOTHING_WEIGHT = 12
 """A frame has dozens of close-ups, and one false alarm among them rejects it."""
-_DRAWN_AHEAD, _LEAST_ODDS = 50, 0.1
+_DRAWN_AHEAD, _ODDS, _REMEMBERED = 50, (0.15, 3), 0.85
 
 
 class CloseLookNet(Trainee):
@@ -43,8 +45,24 @@ class CloseLookNet(Trainee):
     def losses(self, x: Tensor, kinds: Tensor, boxes: Tensor) -> Tensor:
         """A loss for each close-up."""
         logits, placed = (each.flatten(1) for each in self(x))
-        naming = functional.cross_entropy(functional.pad(logits, (1, 0)), kinds, reduction="none")
-        return naming + _BOX_WEIGHT * (placed - boxes).abs().mean(1) * (kinds != NOTHING)
+        defect = (kinds != NOTHING).float()
+        finding = functional.softplus((1 - 2 * defect) * logits.logsumexp(1) + _MARGIN * defect)
+        naming = functional.cross_entropy(logits, (kinds - 1).clamp(min=0), reduction="none")
+        return finding + _DETAIL_WEIGHT * defect * (naming + (placed - boxes).abs().mean(1))
+
+
+def varied(rng: np.random.Generator, x: np.ndarray, kinds: np.ndarray, boxes: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Close-ups [n, channels, h, w] and their boxes, changed so that the rare hard ones cannot be learnt by heart.
+
+    All move by up to a pixel. Where nothing is, the surface is also mirrored and turned into its negative; a defect is
+    not, as the lamps decide which of its sides is light.
+    """
+    shift = rng.integers(-1, 2, 2)
+    x[:, GRAINS] = np.roll(x[:, GRAINS], shift, (3, 2))
+    for change in (np.negative, lambda each: each[..., ::-1], lambda each: each[..., ::-1, :]):
+        chosen = np.ix_((kinds == NOTHING) & (rng.random(len(x)) < 0.5), (*GRAINS, *SURROUNDS))
+        x[chosen] = change(x[chosen])
+    return x, boxes + np.r_[shift / BOX_UNIT, 0, 0].astype(np.float32)
 
 
 def train_close_look(lessons: Sequence[Lesson], classes: int, steps: int, rng: np.random.Generator) -> CloseLookNet:
@@ -56,13 +74,17 @@ def train_close_look(lessons: Sequence[Lesson], classes: int, steps: int, rng: n
     network = CloseLookNet(classes).to(memory_format=torch.channels_last)
     optimiser = Optimiser(network)
     odds, worth = np.ones(len(kinds)), np.where(kinds == NOTHING, _NOTHING_WEIGHT, 1)
+    seen = np.zeros(len(kinds), bool)
     for step in progress(range(steps), "training", unit="step"):
         if step % _DRAWN_AHEAD == 0:
             chances = odds / odds.sum()
             draws = rng.choice(len(kinds), (_DRAWN_AHEAD, BATCH), p=chances)
         drawn = draws[step % _DRAWN_AHEAD]
-        losses = network.losses(*map(torch.from_numpy, (as_floats(pixels[drawn]), kinds[drawn], boxes[drawn])))
+        x, placed = varied(rng, as_floats(pixels[drawn]), kinds[drawn], boxes[drawn])
+        losses = network.losses(*map(torch.from_numpy, (x, kinds[drawn], placed)))
         (losses * torch.from_numpy(worth[drawn] / (chances[drawn] * len(kinds)))).mean().backward()
         optimiser.step(step, step / steps)
-        odds[drawn] = np.sqrt(worth[drawn] * losses.detach().numpy()).clip(_LEAST_ODDS, 1)
+        wrong = np.sqrt(worth[drawn] * losses.detach().numpy())
+        odds[drawn] = np.maximum(wrong, _REMEMBERED * odds[drawn] * seen[drawn]).clip(*_ODDS)
+        seen[drawn] = True
     return network.eval()

@@ -13,6 +13,8 @@ from appliance.sim.cartridges.drill import Labelled
 NOTHING, UNCLEAR = 0, -1
 _ON, _NEAR = 1, 4
 """Pixels of a view outside a box: up to _ON a place shows that defect, and up to _NEAR it is unclear."""
+_OFF_CENTRE, _BROAD = 0.5, 2.5
+"""In the units of the network's boxes."""
 _SPOTS_IN_TRAINING = 40
 _CERTAIN_IN_TRAINING = 3
 
@@ -54,5 +56,8 @@ def lesson(detector: Detector, labelled: Labelled, training: bool) -> Lesson:
         kinds = np.select([gap <= _ON, gap <= _NEAR], [nearest[:, 1].astype(int) + 1, UNCLEAR], NOTHING)
         (shifts, sides), low, high = box_scales(surface, places), nearest[:, 2:4], nearest[:, 4:]
         boxes[:] = np.hstack([((low + high) / 2 - places[:, 1:]) / shifts, np.log(np.maximum(high - low, 1) / sides)])
+        # A glint somewhere on a broad, faint mark is most likely noise that would have been there anyway.
+        astray = (np.abs(boxes[:, :2]).max(1) > _OFF_CENTRE) & (boxes[:, 2:].max(1) > np.log(_BROAD))
+        kinds[(kinds != NOTHING) & astray & (np.arange(len(places)) >= len(first.doubtful))] = UNCLEAR
     pixels = close_ups(surface, places, np.pad(first.scores, (0, len(plain))))
     return Lesson(pixels, kinds, boxes, bool(len(truth)), bool(certain))
