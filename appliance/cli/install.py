@@ -40,14 +40,15 @@ def command(
     as_json: bool,
 ) -> None:
     """Install the systemd units, udev rules, users and a virtual environment. Run it again to upgrade."""
-    from appliance.install.environment import environment
-    from appliance.install.plan import ENVIRONMENT, plan
+    from appliance.install.environment import environment, find_package
+    from appliance.install.plan import ENVIRONMENT, RUNNING, plan
     from appliance.install.steps import File
 
     root = root.resolve()
     if no_venv and (source or wheels or extras or python):
         raise InputError("--from, --wheels, --extra and --python are for the environment. Leave out them or --no-venv.")
-    steps = plan(root, [] if no_venv else environment(root / ENVIRONMENT, python, source, wheels, extras))
+    package = RUNNING if no_venv else find_package(source, wheels)
+    steps = plan(root, package, [] if no_venv else environment(root / ENVIRONMENT, python, package, wheels, extras))
     if not dry_run and root == Path("/") and os.geteuid():
         raise InputError("installing needs root. Run it with sudo, or see what it would do with --dry-run.")
     before = os.umask(0o022)  # The services' users must be able to read it all.

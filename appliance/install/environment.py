@@ -23,10 +23,10 @@ OLDEST = (3, 11)
 
 
 def environment(
-    folder: Path, python: str | None, source: Path | None, wheels: Path | None, extras: Sequence[str]
+    folder: Path, python: str | None, package: Path, wheels: Path | None, extras: Sequence[str]
 ) -> list[Run]:
     """With `wheels`, no package index is asked for anything."""
-    package, brackets = _package(source, wheels), f"[{','.join(extras)}]" if extras else ""
+    brackets = f"[{','.join(extras)}]" if extras else ""
     pip = [str(folder / "bin/python"), "-I", "-m", "pip", "install", "--disable-pip-version-check"]
     cure = "Check the way to your package index, or install offline with --wheels."
     if wheels is not None:
@@ -47,7 +47,8 @@ def environment(
     return steps
 
 
-def _package(source: Path | None, wheels: Path | None) -> Path:
+def find_package(source: Path | None, wheels: Path | None) -> Path:
+    """The folder or the wheel to install."""
     if wheels is not None and not wheels.is_dir():
         raise InputError(f"{wheels}: is not a folder. Give --wheels the folder that `pip wheel` filled.")
     if source is None and wheels is not None:

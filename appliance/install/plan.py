@@ -3,12 +3,16 @@
 They touch no station's folder, and start, stop and enable nothing: an upgrade takes effect at the next restart.
 """
 
+import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from appliance.errors import InputError
 from appliance.install.steps import File, Folder, Run, Step
 
-UNITS = Path(__file__).parents[1] / "shipped" / "units"
+UNITS = "appliance/shipped/units"
+RUNNING = Path(__file__).parents[2]
+"""The folder that holds this copy of linesift."""
 ENVIRONMENT = "opt/linesift"
 STATIONS = "var/lib/linesift"
 USERS = "etc/sysusers.d/linesift.conf"
@@ -22,12 +26,12 @@ LAUNCHER = f'#!/bin/sh\nexec /{ENVIRONMENT}/bin/python -P -m appliance "$@"\n'
 """pip's own launcher would name the root that the environment was made under."""
 
 
-def plan(root: Path, environment: Sequence[Run]) -> list[Step]:
+def plan(root: Path, package: Path, environment: Sequence[Run]) -> list[Step]:
     """The environment is the likeliest to fail, so it comes first. With none, the `linesift` command is left alone."""
     steps: list[Step] = [*environment]
     if environment:
         steps.append(File(root / "usr/local/bin/linesift", LAUNCHER, 0o755))
-    steps += [File(root / place, (UNITS / name).read_text(encoding="utf-8")) for name, place in PLACES.items()]
+    steps += [File(root / place, _unit(package, name)) for name, place in PLACES.items()]
     steps.append(Folder(root / STATIONS))
     steps.append(
         Run(("systemd-sysusers", f"--root={root}", Path(USERS).name), "Run this as root, on a box with systemd.")
@@ -39,3 +43,16 @@ def plan(root: Path, environment: Sequence[Run]) -> list[Step]:
         steps.append(Run(("udevadm", "control", "--reload"), "Reboot to get the port names."))
         steps.append(Run(("udevadm", "trigger", *subsystems), "Reboot to get the port names."))
     return steps
+
+
+def _unit(package: Path, name: str) -> str:
+    """From the package that is being installed, which in an upgrade is newer than the one that is running."""
+    try:
+        if package.is_dir():
+            return (package / UNITS / name).read_text(encoding="utf-8")
+        with zipfile.ZipFile(package) as wheel:
+            return wheel.read(f"{UNITS}/{name}").decode()
+    except (FileNotFoundError, KeyError, zipfile.BadZipFile):
+        raise InputError(
+            f"{package}: holds no {name}, so it is torn or is not linesift. Name that with --from."
+        ) from None

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from appliance.install.plan import PLACES, UNITS
+from appliance.install.plan import PLACES, RUNNING, UNITS
 
+OURS = RUNNING / UNITS
 SERVICES = [name for name in PLACES if name.endswith(".service")]
 
 
@@ -21,16 +22,26 @@ def wheel(folder, name, says="", needs=""):
         archive.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
         archive.writestr(f"{info}/RECORD", "")
         archive.writestr("appliance/__main__.py" if says else f"{name}.py", says)
+        for unit in PLACES if says else ():
+            archive.writestr(f"{UNITS}/{unit}", f"# {says}\n{(OURS / unit).read_text()}")
 
 
 def test_a_dry_run_shows_every_file_and_changes_nothing(tmp_path, linesift):
     result = linesift("install", "--root", tmp_path, "--dry-run", "--json")
     steps = {step["step"]: step.get("text") for step in map(json.loads, result.stdout.splitlines())}
-    assert {file.name for file in UNITS.iterdir()} == set(PLACES)
+    assert {file.name for file in OURS.iterdir()} == set(PLACES)
     for name, place in PLACES.items():
-        assert steps[f"write {tmp_path / place}"] == (UNITS / name).read_text()
+        assert steps[f"write {tmp_path / place}"] == (OURS / name).read_text()
     assert any(step.endswith(f"pip install --disable-pip-version-check {Path(__file__).parents[2]}") for step in steps)
     assert not any("systemctl" in step for step in steps) and not any(tmp_path.iterdir())
+
+
+def test_an_upgrade_by_the_old_command_writes_the_new_units(tmp_path, linesift):
+    wheel(tmp_path, "linesift", "newer")
+    words = ("install", "--root", tmp_path / "root", "--wheels", tmp_path, "--dry-run")
+    assert linesift(*words).stdout.count("| # newer") == len(PLACES)
+    wheel(tmp_path, "linesift")
+    assert "is not linesift" in linesift(*words).stderr
 
 
 @pytest.mark.parametrize(("linked", "anew"), [(sys.executable, False), ("/usr/bin/python3.9", True)])
@@ -90,7 +101,7 @@ def test_a_mistake_is_refused_before_anything_is_written(tmp_path, monkeypatch, 
 
 @pytest.mark.parametrize("name", SERVICES)
 def test_systemd_finds_no_fault_and_little_exposure(tool, name):
-    analyze, unit = tool("systemd-analyze"), UNITS.resolve() / name
+    analyze, unit = tool("systemd-analyze"), OURS.resolve() / name
     verified = subprocess.run([analyze, "verify", "--recursive-errors=yes", unit], capture_output=True, text=True)
     assert (verified.returncode, verified.stdout + verified.stderr) == (0, "")
     exposed = subprocess.run([analyze, "security", "--offline=true", "--threshold=25", unit], capture_output=True)
