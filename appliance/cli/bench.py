@@ -43,7 +43,8 @@ def command(context: click.Context, target: str | None, model: str | None, threa
                 config = _own_station(Path(each), model).model_copy(update=changes)
                 held = _held(config, own=True)
         if as_json:
-            times = {"seconds": round(held.seconds, 4), "n": n and round(held.seconds / n, 3)}
+            took = held.seconds
+            times = {"seconds": took and round(took, 4), "n": took and n and round(took / n, 3)}
             rate = {"per_minute": held.per_minute, "station": config.kind, "why": held.why}
             click.echo(json.dumps({"job": f"{config.kind} station", **times, **rate}))
         else:
@@ -82,7 +83,10 @@ def _usual_station(kind: str | None, model: str | None) -> Any:
     if model is None and kind == "baggage":
         raise InputError("no X-ray bundle ships with linesift. Name yours with --model, or name your station file.")
     bundle = None if model is None else load_bundle(model)
-    settings = yaml.safe_load(template(_BY_SENSOR[bundle.origin.sensor] if bundle and not kind else kind or "line"))
+    made_for = bundle and _BY_SENSOR[bundle.origin.sensor]
+    if kind and made_for and (kind == "kiosk") != (made_for == "kiosk"):
+        raise InputError(f"{model}: is a bundle for a {made_for} station. Leave out '{kind}'.")
+    settings = yaml.safe_load(template(kind or made_for or "line"))
     if bundle:
         settings["model"] = str(bundle.folder)
         if settings["kind"] == "line":
@@ -107,11 +111,9 @@ def _own_station(file: Path, model: str | None) -> Any:
 
 
 def _held(config: Any, own: bool) -> "Held":
-    from appliance.station import bench
+    from appliance.station.bench import held
 
-    if config.kind == "line":
-        return bench.line_rate(config, _rendering_seconds(), own)
-    return bench.kiosk_rate(config) if config.kind == "kiosk" else bench.baggage_rate(config)
+    return held(config, _rendering_seconds() if config.kind == "line" else 0, own)
 
 
 def _rendering_seconds() -> float:

@@ -15,7 +15,7 @@ from appliance.cli.options import json_option
 
 SHOWS = {
     "line": ("cartridges past a four-view cage", 20, 0.3),
-    "kiosk": ("people through a mmWave booth", 4, 0.5),
+    "kiosk": ("people through a mmWave booth", 3, 0.5),
 }
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import yaml
 
 from appliance.config.jobs import INSPECTION_TEXT, Inspection
+from appliance.decide.kiosk import TimingSettings
 from appliance.errors import InputError
 from appliance.imaging import Former, plan, project
 from appliance.imaging.baseline import baseline_seconds, best_seconds
@@ -19,8 +20,8 @@ from appliance.station.crew import NO_BUNDLE, kind_of
 
 JOBS = len(KINDS) + 2
 RUNS = 15
-BUSY = 0.6
-"""The share of its time for which a box may work. The rest lets it catch up after a stall."""
+BUSY = 0.5
+"""The share of its time for which a box may do the timed work. The rest is for records, kept images and catching up."""
 WALK_S = 3.0
 """For a person to step into a booth and out again."""
 PART_SHARE, BAG_SHARE = 0.85, 0.6
@@ -32,7 +33,7 @@ class Held:
     """`seconds` is the work on one item, and `why` says what bounds the rate."""
 
     per_minute: int
-    seconds: float
+    seconds: float | None
     why: str
 
 
@@ -48,45 +49,43 @@ def time_jobs(threads: int) -> Iterator[tuple[str, float]]:
     yield "cage frame, pixels to verdict", judge.open_judges(inspection, threads)[0].seconds(RUNS)
 
 
-def line_rate(config: Any, beside_s: float, own_belt: bool) -> Held:
-    """`beside_s` is other work that the box does for each part. Without `own_belt`, a belt is built to suit."""
-    took = _slowest(config)
+def held(config: Any, beside_s: float, own_belt: bool) -> Held:
+    """`beside_s` is other work that a line's box does for each part. Without `own_belt`, its belt is built to suit."""
+    kind = kind_of(config)
+    if not (judges := kind.open_judges(config)):
+        raise InputError(f"{NO_BUNDLE}.")
+    try:
+        if config.kind == "line":
+            return _line(config, max(each.seconds(RUNS) for each in judges.values()), beside_s, own_belt)
+        took = kind.timed(config, judges, None, lambda: None).seconds[0]
+    except InputError as refusal:  # The deadline is missed at any rate.
+        return Held(0, None, str(refusal))
+    return _kiosk(config.timing, took) if config.kind == "kiosk" else _baggage(config, took)
+
+
+def _line(config: Any, took: float, beside_s: float, own_belt: bool) -> Held:
     rate, why = 60 * BUSY / (took + beside_s), f"a frame takes {1000 * took:.0f} ms"
-    if own_belt:
-        if (carried := 60 * PART_SHARE / config.belt.period_s) < rate:
-            rate, why = carried, f"this belt carries no more; {why}, which would allow {rate:.0f}"
-        spaced = config.belt.model_copy(update={"pitch_mm": config.belt.speed_mm_s * 60 / rate})
-        line.timing_budget(config.model_copy(update={"belt": spaced}), took)  # The gate may be too near at any rate.
-    return Held(math.floor(rate), took, why)
+    if not own_belt:
+        return Held(math.floor(rate), took, why)
+    spaced = config.belt.model_copy(update={"pitch_mm": config.belt.speed_mm_s * 60 / rate})
+    line.timing_budget(config.model_copy(update={"belt": spaced}), took)
+    return _on_belt(rate, 60 * PART_SHARE / config.belt.period_s, took, why)
 
 
-def kiosk_rate(config: Any) -> Held:
-    timing, late = config.timing, _timed(config)
+def _kiosk(timing: TimingSettings, late: float) -> Held:
     why = f"{timing.pose_s + timing.scan_s:g} s to pose and scan, {late:.1f} s to the verdict, {WALK_S:g} s to walk"
     return Held(math.floor(60 / (timing.pose_s + timing.scan_s + late / BUSY + WALK_S)), late, why)
 
 
-def baggage_rate(config: Any) -> Held:
-    took = _timed(config)
+def _baggage(config: Any, took: float) -> Held:
     rate, why = 60 * BUSY / (took + config.source.settle_ms / 1000), f"a picture takes {1000 * took:.0f} ms"
-    if (carried := 60 * BAG_SHARE / config.belt.shortest_bag_s) < rate:
-        rate, why = carried, f"this belt carries no more; {why}, which would allow {rate:.0f}"
+    return _on_belt(rate, 60 * BAG_SHARE / config.belt.shortest_bag_s, took, why)
+
+
+def _on_belt(rate: float, carried: float, took: float, why: str) -> Held:
+    if carried < rate:
+        return Held(math.floor(carried), took, f"this belt carries no more; {why}, which would allow {rate:.0f}")
     return Held(math.floor(rate), took, why)
-
-
-def _judges(config: Any) -> Any:
-    if not (judges := kind_of(config).open_judges(config)):
-        raise InputError(f"{NO_BUNDLE}.")
-    return judges
-
-
-def _slowest(config: Any) -> float:
-    return max(each.seconds(RUNS) for each in _judges(config).values())
-
-
-def _timed(config: Any) -> float:
-    """Refuses a station that misses its deadline at any rate."""
-    return kind_of(config).timed(config, _judges(config), None, lambda: None).seconds[0]
 
 
 def _image(former: Former, echo: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ LINESIFT_TEST_DATA adds the measured echoes.
 """
 
 import compileall
+import json
 import os
 import shutil
 import subprocess
@@ -43,6 +44,7 @@ status = subprocess.call(sys.argv[1:], stdout=subprocess.DEVNULL)
 print(time.monotonic() - began, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)
 sys.exit(status)
 """
+HELD_S = 20
 PRIME = "image prime.npz --json"
 FACE = "--x=0:1.98:397 --y=0:0.69:139"
 EXACT = "image jittered.npz --json --method exact"
@@ -130,13 +132,31 @@ def write_inputs(folder):
         (folder / "echoes").symlink_to(Path(data, "echoes").absolute())
 
 
+def environment(folder, cache):
+    return os.environ | {"PYTHONPATH": str(folder / "site"), "NUMBA_CACHE_DIR": str(cache)}
+
+
+def holds(folder):
+    """Whether `hil` holds the rate that `bench` gives."""
+
+    def ask(words):
+        command = [sys.executable, "-m", "appliance", *words.split(), "--json"]
+        return json.loads(subprocess.check_output(command, cwd=folder, env=environment(folder, folder / "warm")))
+
+    rate = ask("bench line")["per_minute"]
+    card = ask(f"hil line --rate {rate} --items {rate * HELD_S // 60} --defect-share 0.3")
+    return (
+        f"`bench line` gives {rate} a minute. At that rate `hil` had {card['faults']} faults in {card['items']} parts, "
+        f"and a p99 of {card['latency_ms']['p99']:.0f} ms."
+    )
+
+
 def run(words, folder, cache):
     """Seconds, and the peak megabytes of the largest process."""
     arguments = words if isinstance(words, list) else ["-m", "appliance", *words.split()]
-    env = os.environ | {"PYTHONPATH": str(folder / "site"), "NUMBA_CACHE_DIR": str(cache)}
     # A child's peak starts from its parent's, so a small process stands between.
     measured = [sys.executable, "-S", "-c", MEASURE, sys.executable, *arguments]
-    done = subprocess.run(measured, cwd=folder, env=env, capture_output=True, text=True)
+    done = subprocess.run(measured, cwd=folder, env=environment(folder, cache), capture_output=True, text=True)
     if done.returncode:
         sys.exit(f"{words} failed:\n{done.stderr}")
     return tuple(map(float, done.stdout.split()))
@@ -162,7 +182,9 @@ def main(words):
             if row.words == "--help":
                 (slowest, megabytes), command = max((run(f"{c} --help", folder, folder / "warm"), c) for c in COMMANDS)
                 rows.append((f"the slowest command's `--help` ({command})", "-", f"{slowest:.2f}", f"{megabytes:.0f}"))
-    print(table(rows))
+        print(table(rows), flush=True)
+        if not words:
+            print(f"\n{holds(folder)}")
     print(f"All of it took {time.monotonic() - began:.0f} s.", file=sys.stderr)
 
 

@@ -48,10 +48,10 @@ def test_a_files_rate_is_bounded_by_its_belt_and_by_the_box(taking, rate, linesi
     assert rate(file)["per_minute"] == rate("line")["per_minute"]
 
 
-def test_a_gate_that_is_too_near_holds_no_rate(taking, linesift, tmp_path):
+def test_a_gate_that_is_too_near_holds_no_rate(taking, rate, tmp_path):
     taking(0.3)
-    result = linesift("bench", line_file(tmp_path, speed_mm_s=500, pitch_mm=100, gate_mm=100, lane_mm=300))
-    assert result.exit_code == 2 and "line.yaml" in result.stderr and "Move the gate" in result.stderr
+    said = rate(line_file(tmp_path, speed_mm_s=500, pitch_mm=100, gate_mm=100, lane_mm=300))
+    assert said["per_minute"] == 0 and "Move the gate" in said["why"]
 
 
 @pytest.mark.parametrize(("bundle", "station"), [("steel", "line"), ("sixray", "baggage")])
@@ -61,7 +61,9 @@ def test_a_bundle_is_timed_in_the_station_that_it_was_made_for(taking, rate, bun
     assert said["station"] == station and said["per_minute"] > 0
 
 
-@pytest.mark.parametrize(("target", "cure"), [("baggage", "--model"), ("lien", "line, kiosk, baggage")])
+@pytest.mark.parametrize(
+    ("target", "cure"), [("baggage", "--model"), ("lien", "line, kiosk, baggage"), ("line --model=body", "kiosk")]
+)
 def test_what_cannot_be_timed_says_why(linesift, target, cure):
-    result = linesift("bench", target)
+    result = linesift("bench", *target.split())
     assert result.exit_code == 2 and cure in result.stderr
