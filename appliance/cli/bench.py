@@ -83,7 +83,7 @@ def _usual_station(kind: str | None, model: str | None) -> Any:
     if model is None and kind == "baggage":
         raise InputError("no X-ray bundle ships with linesift. Name yours with --model, or name your station file.")
     bundle = None if model is None else load_bundle(model)
-    made_for = bundle and _BY_SENSOR[bundle.origin.sensor]
+    made_for = _BY_SENSOR[bundle.origin.sensor] if bundle else None
     if kind and made_for and (kind == "kiosk") != (made_for == "kiosk"):
         raise InputError(f"{model}: is a bundle for a {made_for} station. Leave out '{kind}'.")
     settings = yaml.safe_load(template(kind or made_for or "line"))
