@@ -56,6 +56,8 @@ def step(db: sqlite3.Connection, settings: JournalSettings, now: int) -> bool:
     # New records reuse freed pages. The file gives them back only when it is well over its size, as after a new limit.
     if shrink := pages * page > limit * 1.02 and free > 0 and _pragma(db, "auto_vacuum") > 0:
         db.executescript("PRAGMA incremental_vacuum(64)")
+        if _pragma(db, "page_count") * page <= limit * 1.02:  # A quiet station would reach no checkpoint for hours.
+            _pragma(db, "wal_checkpoint(PASSIVE)")
     return bool(rows or gaps or events or shrink)
 
 

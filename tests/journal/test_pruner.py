@@ -85,6 +85,13 @@ def test_the_file_shrinks_to_its_size_oldest_first(path, start, prune, covered):
     assert covered(1) == list(range(1, 3001))
 
 
+def test_the_file_shrinks_while_a_quiet_station_has_it_open(path, start, prune):
+    fill(start(), range(1, 2001)).close()
+    with Reader(path):
+        prune(max_mb=2)
+        assert path.stat().st_size <= 1.02 * (2 << 20)
+
+
 def test_defaults_bound_the_size_and_spare_what_the_first_version_stored(path, start, prune, monkeypatch):
     sqlite3.connect(path).executescript((Path(__file__).parent / "version-1.sql").read_text()).connection.close()
     monkeypatch.setattr(pruner, "DEFAULT_MB", range(1, 2))
