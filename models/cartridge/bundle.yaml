@@ -21,3 +21,6 @@ rejecting:
 thresholds:
   dent: 0.5716
   stain: 0.5716
+close_look:
+  sha256: b589b439e0082e168d11ca85e51bb71568482f0f0781e6fc1d8f25df14966e11
+  lift: -1.4897

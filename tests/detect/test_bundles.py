@@ -25,7 +25,7 @@ def on_card(folder, fact):
 def test_a_bundle_is_small_has_a_recipe_and_cannot_saturate(folder):
     assert sum(file.stat().st_size for file in folder.iterdir()) < 15e6
     assert "linesift train" in (folder / "recipe.sh").read_text()
-    tensors = onnx.load_from_string(load_bundle(folder).model).graph.initializer
+    tensors = [tensor for file in folder.glob("*.onnx") for tensor in onnx.load(file).graph.initializer]
     kernels = [onnx.numpy_helper.to_array(t) for t in tensors if t.data_type == t.INT8 and len(t.dims) == 4]
     assert kernels and max(np.abs(kernel.astype(int)).max() for kernel in kernels) <= 64
 

@@ -7,6 +7,7 @@ from pydantic import ValidationError
 
 from appliance.cage.surface import Surface
 from appliance.config.jobs import INSPECTION_TEXT, Inspection
+from appliance.detect.close_look import CloseLook
 from appliance.detect.detector import Detector
 from appliance.errors import InputError
 from appliance.records import Verdict
@@ -59,9 +60,9 @@ def test_a_rule_excuses_a_small_stain_and_keeps_it_on_record(frame):
     assert (small.verdict, len(small.findings), large.verdict) == ("pass", 1, "reject")
 
 
-def test_a_broad_mark_rejects_whatever_the_detector_says(frame, monkeypatch):
-    judge, detect = judge_for(), Detector.detect
-    monkeypatch.setattr(Detector, "detect", lambda *a, **k: [replace(seen, detections=()) for seen in detect(*a, **k)])
+def test_a_broad_mark_rejects_whatever_the_networks_say(frame, monkeypatch):
+    judge = judge_for()
+    monkeypatch.setattr(CloseLook, "__call__", lambda *_: ([[]] * 4, 0.0))
     for mark in (Mark("stain", 15, 0, 9, -15), Mark("stain", 36, 0, 2.9, 3.8), Mark("stain", 20, 100, 2.5, -2.5)):
         assert judge(frame(mark), True).reason.startswith("large mark")
     assert judge(frame(), True).verdict is Verdict.PASS
