@@ -29,6 +29,7 @@ from appliance.training.weights import WEIGHTS
 _HEADING = "## Close look"
 _CALIBRATION_FRAMES = 64
 _LEAST_DEFECTS = 20
+_CLEAR = 1e-3
 
 
 def refine(
@@ -58,7 +59,7 @@ def refine(
     fp32, int8 = export(network, [each.pixels for each in train[:_CALIBRATION_FRAMES]])
 
     scores = {name: _frame_scores(model, val, threads) for name, model in (("FP32", fp32), ("INT8", int8))}
-    bar = best_cut(scores["INT8"][defective], scores["INT8"][~defective], false_rejects)
+    bar = _bar(scores["INT8"][defective], scores["INT8"][~defective], false_rejects)
     threshold = max(bundle.thresholds[label] for label in bundle.rejecting)
     lift = round(float(np.diff(logit(np.array([bar, threshold])))[0]), 4)
     refinement = Refinement(sha256=hashlib.sha256(int8).hexdigest(), lift=lift)
@@ -83,6 +84,14 @@ def _lessons(detector: Detector, supply: Supply) -> list[list[Lesson]]:
         [lesson(detector, frame, training) for frame in progress(frames, "cutting close-ups", "frame", total=count)]
         for frames, count, training in zip((supply.train, supply.val), supply.counts, (True, False), strict=True)
     ]
+
+
+def _bar(defective: np.ndarray, good: np.ndarray, false_rejects: float | None) -> float:
+    """Where some defects are missed anyway, all of `false_rejects` is spent. Misses are too few to say what it buys."""
+    bar = best_cut(defective, good, false_rejects)
+    if false_rejects is None or defective.min() >= bar:
+        return bar
+    return min(bar, float(np.quantile(good, 1 - false_rejects, method="inverted_cdf")) + _CLEAR)
 
 
 def _frame_scores(model: bytes, lessons: Sequence[Lesson], threads: int) -> np.ndarray:

@@ -11,7 +11,16 @@ from appliance.cage.surface import Surface
 from appliance.records import Box
 from appliance.sim.cartridges.catalogue import FINISHES, SHAPES, STANDARD, Product
 from appliance.sim.cartridges.dataset import labels, supply_seed
-from appliance.sim.cartridges.parts import FAINT_SIGMAS, SIZES_MM, TRAIN_STREAM, VAL_STREAM, Cartridges, Mark, Part
+from appliance.sim.cartridges.parts import (
+    FAINT_SIGMAS,
+    PLAIN_SIGMAS,
+    SIZES_MM,
+    TRAIN_STREAM,
+    VAL_STREAM,
+    Cartridges,
+    Mark,
+    Part,
+)
 from appliance.sim.cartridges.wear import NEW, Wear
 
 Labelled = tuple[Surface, list[list[tuple[str, Box]]]]
@@ -22,7 +31,7 @@ _VAL_DEFECT_SHARE = 0.3
 
 
 def drill(items: int, seed: int) -> Iterator[Labelled]:
-    """Parts crowded with defects, most of them as faint as any on a line.
+    """Parts crowded with defects, most of them as hard to see as any on a line.
 
     Some are of other shapes and finishes, and some are seen by a worn cage, so that neither is taken for a defect.
     """
@@ -47,13 +56,16 @@ def trial(items: int, seed: int) -> Iterator[Labelled]:
 
 
 def _harder(mark: Mark, random: np.random.Generator) -> Mark:
-    """Faint, and either as small as dust or as broad as a water mark. A few stay as they are."""
+    """Nearly as small as dust, or as broad and nearly as faint as a water mark. A few stay as they are."""
     kind, spread, level = random.random(3)
-    if kind < 0.1:
+    if kind < 0.06:
         return mark
-    (least, most), (low, high) = SIZES_MM, FAINT_SIGMAS
+    (least, most), (low, high), (plain, glaring) = SIZES_MM, FAINT_SIGMAS, PLAIN_SIGMAS
     size = least * 2.5 ** (spread**2) if kind < 0.72 else most / 6**spread
-    return replace(mark, size_mm=size, contrast=float(np.copysign(low + (high - low) * level**2, mark.contrast)))
+    contrast = low + (high - low) * level**2
+    if kind < 0.24:
+        size, contrast = least * 1.8 ** (spread**2), plain + (glaring - plain) * level
+    return replace(mark, size_mm=size, contrast=float(np.copysign(contrast, mark.contrast)))
 
 
 def _labelled(supply: Cartridges, part: Part, wear: Wear) -> Iterator[Labelled]:
