@@ -1,6 +1,6 @@
 format: 1
 arch: yolo
-sha256: 90a4ac1ed1c8b2950e79cb1ac7972b7493d068b705778fd33580821704fb0aad
+sha256: 1c927d78667ed539f90a576aa9f54678899ade8256e8e82662d91eb85ea0101b
 origin:
   sensor: camera
   subject: magnetic tile
@@ -25,8 +25,8 @@ rejecting:
 - fray
 - uneven
 thresholds:
-  blowhole: 0.3479
-  break: 0.3479
-  crack: 0.3479
-  fray: 0.3479
-  uneven: 0.3479
+  blowhole: 0.377
+  break: 0.377
+  crack: 0.377
+  fray: 0.377
+  uneven: 0.377
