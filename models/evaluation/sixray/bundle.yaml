@@ -1,6 +1,6 @@
 format: 1
 arch: yolo
-sha256: d5d6415eee784cf7497611ca37570107c7f1cc42cb2c7189917f9f3bdc807e82
+sha256: 9167ffcc7e3fc2a0291043da97e3ab5864b8e2f8d602faee7e3c074e0ca04d91
 origin:
   sensor: xray
   subject: baggage
@@ -21,6 +21,6 @@ rejecting:
 - knife
 - wrench
 thresholds:
-  gun: 0.2618
-  knife: 0.2618
-  wrench: 0.2618
+  gun: 0.239
+  knife: 0.239
+  wrench: 0.239
