@@ -12,4 +12,4 @@ linesift sim dataset line --items 1600 --seed 1 --out "$work/data"
 train "$work/data" --out "$work/first" --steps 9000 --false-rejects 0.002
 linesift sim dataset line --items 1200 --seed 2 --out "$work/more"
 train "$work/more" --from "$work/first" --out "$work/cartridge" --steps 5000 --false-rejects 0.003
-linesift refine --model "$work/cartridge" --out "$here" --simulate 5000 --steps 11000 --false-rejects 0.0035 --seed 1
+linesift refine --model "$work/cartridge" --out "$here" --simulate 5000 --steps 12000 --false-rejects 0.0035 --seed 1

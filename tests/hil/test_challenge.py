@@ -10,6 +10,7 @@ import pytest
 import yaml
 
 from appliance.config.station import load_station
+from appliance.datasets.folder import read_held_out
 from appliance.decide.live import Seen
 from appliance.detect.bundle import load_bundle
 from appliance.errors import InputError
@@ -25,7 +26,6 @@ from appliance.sim.kiosk.visitors import Visitors
 from appliance.sim.people.panel import Panel
 from appliance.sim.process import StationProcess
 from appliance.sim.running import Running, write_station
-from appliance.sim.samples import deal
 from appliance.sim.scorecard import score
 from appliance.station.candidates import open_for_samples
 from appliance.station.shadow import Shadow
@@ -113,6 +113,8 @@ def test_bad_bundles_are_refused_and_the_line_goes_on_with_the_old_one(linesift,
     assert shadow["pairs"]["pass"]["reject"] > 0 and shadow["items"] == shadow["judged"] + shadow["not_judged"]
     assert read_image(report(plant.journal).latest[0].picture).shape == (1536, 2048, 3)
     assert "live pass" in linesift("shadow", plant.file).stdout
+    (earlier,) = plant.file.parent.glob(f".{plant.file.name}.before-*")
+    earlier.unlink()  # A start would otherwise go on with the settings from before the refusal.
     with closing(StationProcess(tmp_path / "log")) as service, pytest.raises(InputError, match="challenge test failed"):
         service.start(plant.file)
         service.wait_ready()
@@ -187,7 +189,8 @@ def test_a_kiosk_is_challenged_with_phantoms_and_shadowed_without_keeping_a_pict
 def test_a_baggage_lane_is_challenged_and_shadowed(linesift, tmp_path, real_data):
     live, bags = str(Path(__file__).parents[2] / "models/evaluation/sixray"), real_data / "sixray"
     judge = open_for_samples(load_station(write_station("baggage", tmp_path / "plain.yaml", model=live)), None, 0)
-    pictures = [sample.path for sample, _ in deal(bags, judge.bundle.manifest, 2, 0)[:20]]
+    ordered = sorted(read_held_out(bags), key=lambda sample: bool(sample.labels))
+    pictures = [sample.path for sample in (*ordered[:8], *ordered[-8:])]
     scores = {path: top for path in pictures if (top := judge.stored(read_image(path)).score) is not None}
     for kind, choose in (("good", min), ("bad", max)):
         assert linesift("challenge", "add", tmp_path / "golden", kind, choose(scores, key=scores.get)).exit_code == 0
