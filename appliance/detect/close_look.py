@@ -28,7 +28,7 @@ DOUBTFUL, CERTAIN = 0.4, 1.25
 """Shares of a class's threshold."""
 MOST_SPOTS, GLINTS = 8, 24
 OUTPUTS = ("logits", "boxes")
-"""A logit for each rejecting class against none; and a box's centre, and the logarithms of its sides, in BOX_UNIT."""
+"""A logit for each class against none; and a box's centre, and the logarithms of its sides, in BOX_UNIT."""
 BOX_UNIT = 8
 """Pixels of a close-up."""
 TEMPER = 4
@@ -78,7 +78,7 @@ def box_scales(surface: Surface, places: np.ndarray) -> tuple[np.ndarray, np.nda
 
 
 def strengths(logits: np.ndarray) -> np.ndarray:
-    """The tempered logit of there being a defect of any class."""
+    """The tempered logit of there being an object of any class."""
     return np.logaddexp.reduce(logits, 1) / TEMPER
 
 
@@ -90,8 +90,8 @@ class CloseLook:
             self._session = open_session(bundle.close_look, threads=1)
         except Exception as error:  # ONNX Runtime's errors share no base class
             raise InputError(f"{self._file}: cannot be loaded ({error}). Run 'linesift refine' again.") from None
-        if self._session.get_outputs()[0].shape[1] != len(bundle.rejecting):
-            raise InputError(f"{bundle.folder}: 'rejecting' is not the list that it was refined with. Restore it.")
+        if self._session.get_outputs()[0].shape[1] != len(bundle.classes):
+            raise InputError(f"{bundle.folder}: 'classes' is not the list that it was refined with. Restore it.")
 
     def __call__(self, detector: Detector, surface: Surface) -> tuple[list[list[Detection]], float]:
         """Each view's detections, and the first look's highest score."""
@@ -101,8 +101,8 @@ class CloseLook:
         shifts, sides = box_scales(surface, first.places)
         centres, halves = first.places[:, 1:] + coded[:, :2] * shifts, np.exp(coded[:, 2:].clip(-3, 3)) * sides / 2
         boxes = np.hstack([centres - halves, centres + halves]).clip(0, surface.views.shape[:0:-1] * 2)
-        for place in np.flatnonzero(scores >= min(bundle.thresholds[label] for label in bundle.rejecting)):
-            label = bundle.rejecting[logits[place].argmax()]
+        for place in np.flatnonzero(scores >= min(bundle.thresholds.values())):
+            label = bundle.classes[logits[place].argmax()]
             if scores[place] >= bundle.thresholds[label]:
                 box = first.doubtful[place].box if place < len(first.doubtful) else tuple(boxes[place].tolist())
                 found[int(first.places[place, 0])].append(Detection(label, float(scores[place]), box))

@@ -21,7 +21,7 @@ _CERTAIN_IN_TRAINING = 3
 
 @dataclass(frozen=True, slots=True)
 class Lesson:
-    """One frame. A kind is NOTHING, UNCLEAR, or one more than the index of a rejecting class.
+    """One frame. A kind is NOTHING, UNCLEAR, or one more than the index of a class.
 
     `rejected` says that the detector rejects the frame whatever the close look makes of it.
     """
@@ -35,19 +35,14 @@ class Lesson:
 
 def lesson(detector: Detector, labelled: Labelled, training: bool) -> Lesson:
     """A frame for training may be crowded with defects, so more of its spots are taken, with some plain ones."""
-    (surface, labels), rejecting = labelled, detector.bundle.rejecting
+    (surface, labels), classes, rejecting = labelled, detector.bundle.classes, detector.bundle.rejecting
     first = look_first(detector, surface, _SPOTS_IN_TRAINING if training else MOST_SPOTS)
     certain = [(view, *one.box) for view, kept in enumerate(first.kept) for one in kept if one.label in rejecting]
     plain = np.reshape(certain[-_CERTAIN_IN_TRAINING:] * training, (-1, 5))
     places = np.vstack([first.places, np.column_stack([plain[:, 0], (plain[:, 1:3] + plain[:, 3:]) / 2])])
     kinds, boxes = np.full(len(places), NOTHING), np.zeros((len(places), 4), np.float32)
     truth = np.array(
-        [
-            (view, rejecting.index(name), *box)
-            for view in range(VIEWS)
-            for name, box in labels[view]
-            if name in rejecting
-        ]
+        [(view, classes.index(name), *box) for view in range(VIEWS) for name, box in labels[view] if name in rejecting]
     )
     if len(truth):
         outside = np.maximum(truth[:, 2:4] - places[:, None, 1:], places[:, None, 1:] - truth[:, 4:]).max(2)
@@ -60,4 +55,5 @@ def lesson(detector: Detector, labelled: Labelled, training: bool) -> Lesson:
         astray = (np.abs(boxes[:, :2]).max(1) > _OFF_CENTRE) & (boxes[:, 2:].max(1) > np.log(_BROAD))
         kinds[(kinds != NOTHING) & astray & (np.arange(len(places)) >= len(first.doubtful))] = UNCLEAR
     pixels = close_ups(surface, places, np.pad(first.scores, (0, len(plain))))
-    return Lesson(pixels, kinds, boxes, bool(len(truth)), bool(certain))
+    defective = any(name in rejecting for own in labels for name, _ in own)
+    return Lesson(pixels, kinds, boxes, defective, bool(certain))

@@ -55,10 +55,11 @@ def refine(
         )
     torch.set_num_threads(threads)
     torch.manual_seed(seed)
-    network = train_close_look(train, len(bundle.rejecting), steps, np.random.default_rng(seed))
+    network = train_close_look(train, len(bundle.classes), steps, np.random.default_rng(seed))
     fp32, int8 = export(network, [each.pixels for each in train[:_CALIBRATION_FRAMES]])
 
-    scores = {name: _frame_scores(model, val, threads) for name, model in (("FP32", fp32), ("INT8", int8))}
+    rejects = np.isin(bundle.classes, bundle.rejecting)
+    scores = {name: _frame_scores(model, val, rejects, threads) for name, model in (("FP32", fp32), ("INT8", int8))}
     bar = _bar(scores["INT8"][defective], scores["INT8"][~defective], false_rejects)
     threshold = max(bundle.thresholds[label] for label in bundle.rejecting)
     lift = round(float(np.diff(logit(np.array([bar, threshold])))[0]), 4)
@@ -94,11 +95,12 @@ def _bar(defective: np.ndarray, good: np.ndarray, false_rejects: float | None) -
     return min(bar, float(np.quantile(good, 1 - false_rejects, method="inverted_cdf")) + _CLEAR)
 
 
-def _frame_scores(model: bytes, lessons: Sequence[Lesson], threads: int) -> np.ndarray:
-    """Each frame's highest score, or 1 where the detector is certain."""
+def _frame_scores(model: bytes, lessons: Sequence[Lesson], rejects: np.ndarray, threads: int) -> np.ndarray:
+    """Each frame's highest score for a class that `rejects`, or 1 where the detector is certain."""
     session = open_session(model, threads)
     logits = (session.run(OUTPUTS[:1], {INPUT: each.pixels})[0][..., 0, 0] for each in lessons)
-    return np.maximum([sigmoid(strengths(each).max()) for each in logits], [each.rejected for each in lessons])
+    highest = [(sigmoid(strengths(each)) * rejects[each.argmax(1)]).max() for each in logits]
+    return np.maximum(highest, [each.rejected for each in lessons])
 
 
 def _write_card(bundle: Bundle, out: Path, recipe: str, scores: str) -> None:
