@@ -66,7 +66,7 @@ def teach_command(
         raise click.UsageError("--job goes with --station, and --sensor and --mm-per-px without it.")
     if false_rejects and math.isnan(false_rejects):
         raise click.UsageError("--false-rejects takes a share, such as 0.01.")
-    from appliance.runtime.process import budget_threads
+    from appliance.process.resources import budget_threads
 
     budget_threads(threads)
     from appliance.learn.datasets.audit import learnt_list

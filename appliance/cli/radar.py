@@ -341,7 +341,7 @@ def check(path: Path, scan_path: Path, max_days: float, as_json: bool) -> None:
 @click.argument("path", metavar="ADAPTER.yaml", type=click.Path(path_type=Path))
 def adapter_command(path: Path) -> None:
     """Serve a kiosk from the live streams of DCA1000 cards, until it is stopped."""
-    from appliance.runtime.process import forbid_core_dumps
+    from appliance.process.resources import forbid_core_dumps
     from appliance.settings import load_yaml
     from appliance.stations.kiosk.adapter import Adapter, AdapterFile
 

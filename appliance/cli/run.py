@@ -27,9 +27,9 @@ if TYPE_CHECKING:
 def run_command(station: Path) -> None:
     """Run a station until SIGTERM or Ctrl-C, which leave its outputs safe. SIGHUP reloads its file."""
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # Until the station listens for it, it must not be fatal.
+    from appliance.process.logs import refusal_as_error
+    from appliance.process.resources import forbid_core_dumps
     from appliance.runtime.last_good import starting
-    from appliance.runtime.logs import refusal_as_error
-    from appliance.runtime.process import forbid_core_dumps
     from appliance.stations.table import load_for_service, naming, run_station
 
     forbid_core_dumps()

@@ -88,7 +88,7 @@ def record_command(
 
     No output is touched, and no bundle is needed.
     """
-    from appliance.runtime.process import forbid_core_dumps
+    from appliance.process.resources import forbid_core_dumps
     from appliance.stations.table import load_for_service, naming
 
     config = load_for_service(station)

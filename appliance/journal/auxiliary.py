@@ -10,8 +10,8 @@ from typing import Self
 from appliance.errors import InputError
 from appliance.journal import schema
 from appliance.journal.audit import masked
-from appliance.journal.places import Beside
-from appliance.journal.rows import to_ms
+from appliance.journal.disk import Beside
+from appliance.journal.schema import to_ms
 
 BUSY_S = 20.0
 """How long to wait for other writers, which run at low priority."""

@@ -1,17 +1,38 @@
-"""The journal's place on the disk: whether it is usable, who holds it, and whether it is still there."""
+"""The journal's place on the disk: the files beside it, whether it is usable, who holds it, and if it is gone."""
 
 import fcntl
 import os
 import shutil
 import time
 from contextlib import suppress
+from enum import Enum
 from pathlib import Path
 
 from appliance.errors import InputError
-from appliance.journal.places import Beside
 from appliance.journal.settings import JournalSettings
 
 LOCK_WAIT_S = 2.0
+
+
+class Beside(Enum):
+    """Everything that a station keeps beside its journal. The names are on users' disks, so they never change."""
+
+    RESERVE = "reserve"
+    """Holds disk space back. The station that writes the journal holds a lock on it."""
+    EPOCH = "epoch"
+    """The last epoch used. It is outside the journal so that a restored backup cannot set it back."""
+    ANNEX = "annex"
+    SHADOW = "shadow"
+    BUNDLES = "bundles"
+    CHOICES = "state.json"
+    CHALLENGE = "challenge.json"
+    PROVEN = "proven.json"
+    ORDERS = "orders"
+    ADDRESS = "web"
+    TOKEN = "token"
+
+    def of(self, journal: Path) -> Path:
+        return journal.with_name(f"{journal.name}-{self.value}")
 
 
 def check_room(settings: JournalSettings) -> str:

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from appliance.journal.image_store import KeptImage
-from appliance.journal.rows import Event, Gap, Record, time_of
+from appliance.journal.schema import Event, Gap, Record, time_of
 
 Row = Record | Gap | Event | KeptImage
 RECORD_COLUMNS = (

@@ -24,7 +24,7 @@ from appliance.journal import schema
 from appliance.journal.audit import masked, storable
 from appliance.journal.auxiliary import AuxiliaryDatabase
 from appliance.journal.reader import EVERYTHING, Search, when, where
-from appliance.journal.rows import pack_findings, to_date, to_json, to_ms, unpack_findings
+from appliance.journal.schema import pack_findings, to_date, to_json, to_ms, unpack_findings
 from appliance.journal.settings import ImageSettings
 from appliance.records import Box, Finding, Verdict
 

@@ -19,8 +19,8 @@ from typing import Any, Self
 from appliance.errors import InputError
 from appliance.journal import disk, schema
 from appliance.journal.audit import storable, without_secrets
-from appliance.journal.places import Beside
-from appliance.journal.rows import Event, Gap, Memo, Record, time_of, to_date, to_ms, unpack_findings
+from appliance.journal.disk import Beside
+from appliance.journal.schema import Event, Gap, Memo, Record, time_of, to_date, to_ms, unpack_findings
 from appliance.records import OTHER, Verdict, cause_classes
 
 # A search, and the index that answers it in order, so that no query sorts or reads more rows than it must.

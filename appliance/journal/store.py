@@ -13,9 +13,8 @@ from pathlib import Path
 from appliance.errors import InputError
 from appliance.files import write_whole
 from appliance.journal import audit, disk, pruner, schema
-from appliance.journal.places import Beside
-from appliance.journal.rows import pack_findings, to_json
-from appliance.journal.schema import Span
+from appliance.journal.disk import Beside
+from appliance.journal.schema import Span, pack_findings, to_json
 from appliance.journal.settings import JournalSettings
 from appliance.records import Result
 

@@ -18,8 +18,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from appliance.errors import InputError
-from appliance.journal.rows import to_json
-from appliance.journal.schema import Span
+from appliance.journal.schema import Span, to_json
 from appliance.journal.settings import JournalSettings
 from appliance.journal.store import AHEAD, BootSetup, Configured, Entry, ItemEntry, MemoEntry, NoteEntry, Store
 from appliance.records import Result

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-from appliance.journal.places import Beside
+from appliance.journal.disk import Beside
 from appliance.messages import Command, Executor, Reply
 
 MAX_COMMAND_BYTES = 1 << 15

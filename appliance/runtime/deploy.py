@@ -2,27 +2,34 @@
 
 - All three pass the same checks, off the loop: wiring, bundles, the timing budget and sample validation.
 - Nothing is changed until all have passed, so a refusal leaves the station exactly as it was.
+- A promoted bundle is copied to the model store beside the journal, under its checksum. Its own folder may be out of
+  the service's reach, or be trained over tomorrow.
 """
 
-from contextlib import closing
+import shutil
+from collections.abc import Iterable
+from contextlib import closing, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from pydantic import BaseModel
 
 from appliance.errors import InputError
+from appliance.files import sync
 from appliance.inspector import Pace
+from appliance.journal.disk import Beside
+from appliance.journal.reader import JournalReader
 from appliance.journal.writer import Journal
 from appliance.messages import Command, Reply
+from appliance.process.resources import as_owner
 from appliance.quality.challenge.validation import validate
 from appliance.runtime.commands import Client, NotRunning
 from appliance.runtime.kind import StationKind
 from appliance.runtime.last_good import NeedsRestart
-from appliance.runtime.model_store import remove_unused, store_bundle
 from appliance.runtime.overrides import Overrides, place_for
-from appliance.runtime.process import as_owner
 from appliance.runtime.recipe import AnyInspector, InForce, Recipe
 from appliance.runtime.settings import Config, Sections
-from appliance.vision.detect.bundle import load_bundle
+from appliance.vision.detect.bundle import Bundle, load_bundle
 
 
 def check_sections(kind: StationKind[Config, AnyInspector], config: Config) -> list[str]:
@@ -155,3 +162,26 @@ def _candidate(command: Command, file: Sections) -> tuple[str, int]:
     if name := command.value or (file.shadow and file.shadow.model):
         return name, job
     raise InputError("there is no candidate. Name a bundle, or put one under 'shadow' in the station file.")
+
+
+def store_bundle(bundle: Bundle, journal: Path) -> Path:
+    """Gives the copy's folder."""
+    folder = Beside.BUNDLES.of(journal) / bundle.checksum[:16] / bundle.name
+    try:
+        whole = load_bundle(folder).checksum == bundle.checksum
+    except InputError:
+        whole = False
+    if not whole:
+        replace(bundle, folder=folder).save()
+        for path in (*folder.iterdir(), folder, *folder.parents[:2]):
+            sync(path)
+    return folder
+
+
+def remove_unused(journal: Path, but: Iterable[Path]) -> None:
+    """A copy that the journal names may be the only one, so it stays. So do all, if the journal cannot be read."""
+    kept = {folder.parent.name for folder in but}
+    with suppress(InputError), JournalReader(journal) as reader:
+        for copy in Beside.BUNDLES.of(journal).glob("*"):
+            if copy.name not in kept and not reader.settings_ever_named(copy.name):
+                shutil.rmtree(copy, ignore_errors=True)

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Generic, Protocol
 
 from appliance.inspector import Pace
 from appliance.messages import Command, Status
+from appliance.process.supervisor import ProcessSpec
 from appliance.runtime.interlocks import Interlock
 from appliance.runtime.recipe import AnyInspector, Recipe
 from appliance.runtime.settings import Config
-from appliance.runtime.supervisor import ProcessSpec
 
 if TYPE_CHECKING:
     from appliance.runtime.station import Station

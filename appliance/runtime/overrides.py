@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from appliance.errors import InputError
 from appliance.files import write_whole
-from appliance.journal.places import Beside
+from appliance.journal.disk import Beside
 from appliance.runtime.settings import Config, Sections
 from appliance.settings import Settings
 from appliance.vision.detect.bundle import load_bundle

@@ -21,9 +21,9 @@ from typing import Any
 
 from appliance.errors import InputError
 from appliance.journal.writer import Journal
-from appliance.runtime.logs import logging_to_stderr
+from appliance.process.logs import logging_to_stderr
+from appliance.process.resources import return_free_memory
 from appliance.runtime.overrides import in_force
-from appliance.runtime.process import return_free_memory
 from appliance.runtime.settings import Sections
 
 log = logging.getLogger(__name__)

@@ -9,7 +9,7 @@ from pydantic import model_validator
 from appliance.errors import InputError
 from appliance.journal.settings import JOURNAL_TEXT, MqttSettings
 from appliance.quality.challenge.rules import CHALLENGE_TEXT, ChallengeSettings, Procedure
-from appliance.quality.drift.settings import DRIFT_TEXT, DriftSettings
+from appliance.quality.drift.monitor import DRIFT_TEXT, DriftSettings
 from appliance.quality.shadow.store import SHADOW_TEXT, ShadowSettings
 from appliance.runtime.common_settings import CommonSettings
 from appliance.web.settings import WEB_TEXT

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING
 from appliance.journal.sampling import SamplingPolicy
 from appliance.journal.settings import JournalSettings, MqttSettings
 from appliance.messages import ItemResult, Report, Sidecar, Status
+from appliance.process.supervisor import CLOSE_S, ProcessSpec, Supervisor
 from appliance.records import Verdict
 from appliance.runtime.commands import Client
 from appliance.runtime.settings import Sections
-from appliance.runtime.supervisor import CLOSE_S, ProcessSpec, Supervisor
 from appliance.web.settings import WebSettings
 
 if TYPE_CHECKING:

@@ -16,7 +16,7 @@ from typing import Any
 
 from appliance.errors import InputError
 from appliance.io.module import ModuleSettings, Pin
-from appliance.sim.loopback import ITS_NAMES, LOOPBACK
+from appliance.sim.scenario import ITS_NAMES, LOOPBACK
 from firmware_io.modbus import frame_gap
 from firmware_io.modbus_server import DEVICE_FAILURE, ILLEGAL_VALUE, Refusal, Session, Table, TcpServer
 

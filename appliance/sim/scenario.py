@@ -8,6 +8,10 @@ from pathlib import Path
 
 from appliance.errors import InputError
 
+LOOPBACK = "127.0.0.1"
+"""The simulator stands in for devices on this box alone."""
+ITS_NAMES = (LOOPBACK, "localhost")
+"""What a station file may say to meet the simulator there."""
 # Which fault strikes at which item.
 
 

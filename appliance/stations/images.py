@@ -12,6 +12,7 @@ from appliance.errors import InputError
 from appliance.inspector import NO_BUNDLE, Pace
 from appliance.journal.image_writer import ImageWriter
 from appliance.journal.settings import JournalSettings
+from appliance.process.supervisor import ProcessSpec
 from appliance.quality.drift.interlock import Drift
 from appliance.quality.shadow.comparison import ImageShadow
 from appliance.quality.shadow.store import ShadowSettings
@@ -19,7 +20,6 @@ from appliance.records import InspectionResult
 from appliance.runtime.overrides import with_bundle
 from appliance.runtime.recipe import Recipe
 from appliance.runtime.settings import Config
-from appliance.runtime.supervisor import ProcessSpec
 from appliance.vision.detect.bundle import load_bundle
 from appliance.vision.fitting import views_of
 from appliance.vision.inspector import ImageInspector

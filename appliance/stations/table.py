@@ -13,8 +13,8 @@ from pydantic import ConfigDict, Field
 
 from appliance.errors import InputError
 from appliance.journal.settings import JournalSettings
+from appliance.process.resources import budget_threads
 from appliance.runtime.common_settings import CommonSettings
-from appliance.runtime.process import budget_threads
 from appliance.settings import LocalPath, Settings, load_yaml
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from appliance.errors import InputError
 from appliance.files import write_whole
-from appliance.journal.places import Beside
+from appliance.journal.disk import Beside
 from appliance.web.settings import WebSettings
 
 # The two secrets of a station's pages.

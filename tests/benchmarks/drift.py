@@ -17,8 +17,7 @@ from functools import cache, partial
 import cv2
 import yaml
 
-from appliance.quality.drift.monitor import Level, Monitor
-from appliance.quality.drift.settings import DriftSettings
+from appliance.quality.drift.monitor import DriftSettings, Level, Monitor
 from appliance.records import Verdict
 from appliance.sim.cartridges.parts import FAULTS, NEW, Cartridges, Wear
 from appliance.vision.cage import metrics

@@ -16,7 +16,7 @@ import numpy as np
 from appliance.journal import schema
 from appliance.journal.formats import csv_lines
 from appliance.journal.reader import JournalReader, Search
-from appliance.journal.rows import to_ms
+from appliance.journal.schema import to_ms
 from appliance.journal.settings import JournalSettings
 from appliance.journal.writer import Journal
 from appliance.learn.report import table

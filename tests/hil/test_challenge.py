@@ -12,7 +12,7 @@ import yaml
 from appliance.errors import InputError
 from appliance.images import read_image, write_image
 from appliance.imaging import Scan, save_scan
-from appliance.journal.places import Beside
+from appliance.journal.disk import Beside
 from appliance.journal.reader import JournalReader, Search
 from appliance.journal.writer import Journal
 from appliance.learn.datasets.folder import read_held_out

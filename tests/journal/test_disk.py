@@ -14,9 +14,9 @@ import pytest
 
 from appliance.errors import InputError
 from appliance.journal import disk
+from appliance.journal.disk import Beside
 from appliance.journal.image_store import ImageStore
 from appliance.journal.image_writer import ImageWriter
-from appliance.journal.places import Beside
 from appliance.journal.reader import JournalReader
 from appliance.journal.settings import ImageSettings, JournalSettings
 from appliance.journal.store import Store

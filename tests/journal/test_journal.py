@@ -14,8 +14,8 @@ import pytest
 from appliance.errors import InputError
 from appliance.journal import disk, store, writer
 from appliance.journal.auxiliary import AuxiliaryDatabase
+from appliance.journal.disk import Beside
 from appliance.journal.image_store import ImageStore
-from appliance.journal.places import Beside
 from appliance.journal.reader import JournalReader, Search
 from appliance.journal.settings import JournalSettings
 from appliance.journal.writer import Journal

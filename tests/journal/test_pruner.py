@@ -7,7 +7,7 @@ import pytest
 
 from appliance.journal import pruner, schema, store, writer
 from appliance.journal.reader import JournalReader
-from appliance.journal.rows import to_ms
+from appliance.journal.schema import to_ms
 from appliance.journal.settings import JournalSettings
 from appliance.records import Finding, InspectionResult, Result, Verdict
 from tests.waiting import wait

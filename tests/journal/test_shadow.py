@@ -2,7 +2,7 @@ from contextlib import closing
 
 import pytest
 
-from appliance.journal.places import Beside
+from appliance.journal.disk import Beside
 from appliance.journal.settings import JournalSettings
 from appliance.journal.writer import Journal
 from appliance.quality.shadow import store as shadow

@@ -12,8 +12,7 @@ from appliance.journal.reader import JournalReader
 from appliance.journal.settings import JournalSettings
 from appliance.journal.writer import Journal
 from appliance.quality.drift.interlock import Drift
-from appliance.quality.drift.monitor import LEARN, WINDOW
-from appliance.quality.drift.settings import DriftSettings
+from appliance.quality.drift.monitor import LEARN, WINDOW, DriftSettings
 from appliance.records import InspectionResult, Verdict
 from appliance.sim.line.scene import RenderedScene
 from appliance.vision.detect.bundle import load_bundle

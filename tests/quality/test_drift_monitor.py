@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
-from appliance.quality.drift.monitor import LEARN, SETTLE, WINDOW, Level, Monitor
-from appliance.quality.drift.settings import DriftSettings
+from appliance.quality.drift.monitor import LEARN, SETTLE, WINDOW, DriftSettings, Level, Monitor
 from appliance.sim.cartridges.parts import Cartridges
 
 SETTINGS = DriftSettings()

@@ -12,7 +12,6 @@ from appliance.errors import InputError
 from appliance.io.events import Spoiled, Trigger
 from appliance.journal.store import Store
 from appliance.records import Verdict
-from appliance.runtime import inspector_thread
 from appliance.stations.line import kind as line
 from appliance.stations.line.logic import FAULTS_IN_A_ROW, STALLED
 from appliance.stations.line.settings import TEMPLATE
@@ -39,7 +38,7 @@ def station(stand_in_line):
 def test_a_stalled_detector_faults_its_item_starves_the_watchdog_and_is_recovered_from(stand_in_line, monkeypatch):
     stand_in_line.edit(belt={"gate_mm": 750, "lane_mm": 850})
     station = stand_in_line.start()
-    monkeypatch.setattr(inspector_thread, "HANG_S", 1)
+    monkeypatch.setattr("appliance.runtime.station.HANG_S", 1)
     fed = []
     monkeypatch.setattr(station.service, "alive", lambda: fed.append(1))
     station.unstuck.clear()

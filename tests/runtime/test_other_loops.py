@@ -18,7 +18,6 @@ from appliance.journal import writer
 from appliance.journal.reader import JournalReader
 from appliance.messages import Command
 from appliance.records import InspectionResult, Result, Verdict
-from appliance.runtime import inspector_thread
 from appliance.runtime.commands import Client
 from appliance.runtime.service import Service
 from appliance.runtime.sidecars import Sidecars
@@ -132,7 +131,7 @@ def test_baggage(station, monkeypatch):
     assert station.order("acknowledge", item=2).done
     station.wait(lambda: module.output(config.outputs.belt))
 
-    monkeypatch.setattr(inspector_thread, "HANG_S", -199.5)
+    monkeypatch.setattr("appliance.runtime.station.HANG_S", -199.5)
     station.unstuck.clear()
     bag(3)
     station.starves_until_unstuck()
@@ -177,7 +176,7 @@ def test_kiosk(station, monkeypatch):
     station.wait(lambda: station.live.item == 2 and station.live.shown)
     assert "frozen" in station.live.reason  # The same echo as before the reload.
 
-    monkeypatch.setattr(inspector_thread, "HANG_S", -197)
+    monkeypatch.setattr("appliance.runtime.station.HANG_S", -197)
     array.sweep = subjects.make(1, False, None).sweep
     station.unstuck.clear()
     assert station.order("rescan").done

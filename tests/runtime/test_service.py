@@ -8,12 +8,12 @@ import sys
 import pytest
 
 from appliance.journal.reader import JournalReader
-from appliance.runtime import logs
+from appliance.process import logs
 
 STATION = """
 import contextlib, queue, resource, sys, time
 from appliance.runtime.settings import Sections
-from appliance.runtime import process
+from appliance.process import resources
 from appliance.runtime import service
 
 def run(config, shell):
@@ -32,7 +32,7 @@ def run(config, shell):
         with contextlib.suppress(queue.Empty):
             queue.SimpleQueue().get(timeout=1e-4)
 
-process.forbid_core_dumps()
+resources.forbid_core_dumps()
 sys.exit(service.serve(Sections(kind="line", journal={"reserve_mb": 1}), run, None))
 """
 
@@ -92,7 +92,7 @@ def test_one_budget_reaches_every_thread_pool(tmp_path, linesift):
 
 def test_memory_that_a_backlog_took_is_given_back():
     code = (
-        "from appliance.runtime.process import return_free_memory as trim;"
+        "from appliance.process.resources import return_free_memory as trim;"
         "held = lambda: int(open('/proc/self/statm').read().split()[1]);"
         "rows = [b'x' * (40_000 + n) for n in range(1600)]; del rows[:-1];"
         "before = held(); trim(); print(before - held())"

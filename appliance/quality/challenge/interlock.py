@@ -16,12 +16,11 @@ from datetime import UTC, datetime
 from appliance.errors import InputError
 from appliance.inspector import Inspector, Pace
 from appliance.io import events
-from appliance.journal.places import Beside
+from appliance.journal.disk import Beside
 from appliance.journal.writer import Journal
 from appliance.messages import Command, Notice, Reply, Report
 from appliance.quality.challenge.rules import Run, Standing
-from appliance.quality.challenge.state_file import StateFile
-from appliance.quality.challenge.validation import NO_SET, Challenged, audit, listed, try_set
+from appliance.quality.challenge.validation import NO_SET, Challenged, StateFile, audit, listed, try_set
 from appliance.records import InspectionResult, Verdict
 
 REPORT_S = 0.5

@@ -10,20 +10,46 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
-from typing import Protocol
+from typing import Generic, Protocol, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
 
 from appliance.errors import InputError
+from appliance.files import write_whole
 from appliance.inspector import Inspector, Pace
-from appliance.journal.places import Beside
+from appliance.journal.disk import Beside
 from appliance.journal.writer import Journal
 from appliance.messages import Reply
 from appliance.quality.challenge.rules import ChallengeSettings, Procedure, SampleSet, mistake
 from appliance.quality.challenge.sample_sets import StoredSample, read_set
-from appliance.quality.challenge.state_file import StateFile
 from appliance.records import InspectionResult
 
+T = TypeVar("T")
 MISTAKES_SHOWN = 3
 NO_SET = "the station file has no 'challenge' section"
+
+
+class StateFile(Generic[T]):
+    """One value for each job, in a file beside the journal. It is on disk before the station goes on."""
+
+    def __init__(self, path: Path, shape: type[dict[int, T]]) -> None:
+        self.path = path
+        self._adapter = TypeAdapter(shape)
+
+    def read(self) -> dict[int, T] | None:
+        """Empty if nothing was ever written, and None if it cannot be read."""
+        try:
+            return self._adapter.validate_json(self.path.read_bytes())
+        except FileNotFoundError:
+            return {}
+        except (OSError, ValidationError):
+            return None
+
+    def write(self, values: dict[int, T]) -> None:
+        try:
+            write_whole(self.path, self._adapter.dump_json(values, indent=2), 0o644)
+        except OSError as error:
+            raise InputError(f"{self.path}: {error.strerror}. Check its folder's permissions and free space.") from None
 
 
 class Challenged(Protocol):

@@ -20,8 +20,7 @@ from pydantic import TypeAdapter
 from appliance.journal.reader import JournalReader
 from appliance.journal.writer import Journal
 from appliance.messages import Notice, Report
-from appliance.quality.drift.monitor import LEARN, Level, Monitor
-from appliance.quality.drift.settings import DriftSettings
+from appliance.quality.drift.monitor import LEARN, DriftSettings, Level, Monitor
 from appliance.records import InspectionResult, Verdict
 from appliance.vision.cage import metrics
 from appliance.vision.cage.surface import Surface

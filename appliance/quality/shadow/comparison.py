@@ -2,12 +2,16 @@
 
 - It holds no output and answers nobody, so nothing that it does or fails to do can reach an item.
 - Since it acts on nothing, it may be a simulated bundle on a real sensor. Sensor, subject and scale must still fit.
-- A kiosk's candidate runs inside the inspection process, and only its verdicts and zones are kept.
+- A kiosk's candidate runs inside the inspection process, and only its verdicts and zones are kept. It is given an
+  item's data only after the verdict, holds one item's at most, and is never waited for.
 """
 
 import logging
+import os
+import queue
 import sqlite3
 import threading
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Generic, Protocol, TypeVar
@@ -25,6 +29,9 @@ log = logging.getLogger(__name__)
 
 Data = TypeVar("Data")
 Data_contra = TypeVar("Data_contra", contravariant=True)
+NICE = 10
+"""No lower: a thread that is starved while it holds the GIL would hold up the loop."""
+MAX_RESULTS = 64
 
 
 class Candidate(Protocol[Data_contra]):
@@ -108,3 +115,57 @@ def _draw(pixels: np.ndarray, live: InspectionResult, shadow: InspectionResult, 
         if finding.box
     ]
     write_image(path, draw_boxes(pixels, boxes))
+
+
+class ShadowThread(Generic[Data]):
+    def __init__(self, open_shadow: Callable[[], Shadow[Data]]) -> None:
+        self.dropped = 0
+        self.report = Report()
+        self._open_shadow = open_shadow
+        self._queue: queue.SimpleQueue[tuple[ItemResult, Data | None] | None] = queue.SimpleQueue()
+        self._room = threading.Semaphore(1)
+        threading.Thread(target=self._work, name="shadow", daemon=True).start()
+
+    def feed(self, record: ItemResult, data: Data | None) -> None:
+        if self._queue.qsize() >= MAX_RESULTS:
+            self.dropped += 1
+            return
+        if data is not None and not self._room.acquire(blocking=False):
+            data = None
+            self.dropped += 1
+        self._queue.put((record, data))
+
+    def close(self) -> None:
+        self._queue.put(None)
+
+    def _work(self) -> None:
+        shadow = None
+        try:
+            shadow = self._open_shadow()
+            os.setpriority(os.PRIO_PROCESS, 0, max(NICE, os.getpriority(os.PRIO_PROCESS, 0)))
+        except Exception as error:
+            self._failed(error)
+        while self._take(shadow):
+            pass
+        if shadow is not None:
+            shadow.close()
+
+    def _take(self, shadow: Shadow[Data] | None) -> bool:
+        """A call of its own, so that the data is freed before the next wait."""
+        if (queued := self._queue.get()) is None:
+            return False
+        try:
+            if shadow is not None:
+                shadow.compare(*queued)
+                self.report = shadow.report()
+        except Exception as error:
+            self._failed(error)
+        if queued[1] is not None:
+            self._room.release()
+        return True
+
+    def _failed(self, error: Exception) -> None:
+        """Whatever a candidate does, the station goes on."""
+        text = f"the shadow judge failed: {error}"
+        log.warning("%s", text)
+        self.report = Report((Notice("shadow", text),))

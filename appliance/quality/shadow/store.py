@@ -17,7 +17,7 @@ from typing import Any
 from pydantic import Field
 
 from appliance.errors import InputError
-from appliance.journal.places import Beside
+from appliance.journal.disk import Beside
 from appliance.journal.reader import JournalReader, Search
 from appliance.journal.schema import read_only
 from appliance.records import InspectionResult, Verdict

@@ -28,14 +28,13 @@ from appliance.sim.challenger import Challenger
 from appliance.sim.kiosk.checkpoint import Checkpoint, Visit
 from appliance.sim.kiosk.controller import ScanScript, SimController
 from appliance.sim.kiosk.subjects import Subject, Subjects, carriers
-from appliance.sim.loopback import ITS_NAMES, LOOPBACK
 from appliance.sim.module import SimModule
 from appliance.sim.people.body import ACROSS, HEIGHTS, make_body
 from appliance.sim.people.dataset import Studio
 from appliance.sim.people.panel import Panel
 from appliance.sim.people.person import Person
 from appliance.sim.rig import SLACK_S, Rig
-from appliance.sim.scenario import Scenario, schedule
+from appliance.sim.scenario import ITS_NAMES, LOOPBACK, Scenario, schedule
 from appliance.sim.scorecard import GroundTruth, Outcome
 from appliance.stations.kiosk.logic import TimingSettings
 from appliance.stations.kiosk.settings import StationFile

@@ -21,9 +21,8 @@ from appliance.sim.line import coils
 from appliance.sim.line.controller import ControllerDevice
 from appliance.sim.line.device import LineDevice, LineLayout, LineWires
 from appliance.sim.line.plc import PlcProgram
-from appliance.sim.loopback import ITS_NAMES, LOOPBACK
 from appliance.sim.rig import Rig, free_port
-from appliance.sim.scenario import Scenario
+from appliance.sim.scenario import ITS_NAMES, LOOPBACK, Scenario
 from appliance.stations.line.belt import BeltSettings
 from appliance.vision.detect.bundle import Bundle
 from appliance.vision.detect.taught import taught_in

@@ -16,10 +16,10 @@ from appliance.images import read_image
 from appliance.learn.datasets.voc import write_labels
 from appliance.sim.kiosk.controller import ScanScript, SimController
 from appliance.sim.kiosk.subjects import Subjects, plate_echo
-from appliance.sim.loopback import ITS_NAMES
 from appliance.sim.module import SimModule
 from appliance.sim.people.panel import Panel
 from appliance.sim.people.person import THREATS, Threat, make_person
+from appliance.sim.scenario import ITS_NAMES
 from appliance.stations.kiosk.settings import StationFile
 from appliance.vision.zones import SIDES
 

@@ -15,7 +15,7 @@ from appliance.sim.cartridges.catalogue import FINISHES, Product
 from appliance.sim.cartridges.parts import Mark
 from appliance.sim.line import belt
 from appliance.sim.line.camera import FrameSender, Shot
-from appliance.sim.loopback import ITS_NAMES, LOOPBACK
+from appliance.sim.scenario import ITS_NAMES, LOOPBACK
 from appliance.stations.line.pairing import ID_PERIOD
 from appliance.stations.line.settings import StationFile
 

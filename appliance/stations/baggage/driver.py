@@ -18,8 +18,7 @@ from appliance.io.module import IoModule
 from appliance.io.tower import Signal, open_tower
 from appliance.journal.audit import storable
 from appliance.journal.reader import JournalReader
-from appliance.journal.rows import to_ms
-from appliance.journal.schema import PRUNED
+from appliance.journal.schema import PRUNED, to_ms
 from appliance.messages import MAX_HELD, Command, Held, Notice, State, Status
 from appliance.records import InspectionResult, Result, Verdict, severity
 from appliance.runtime.interlocks import Interlock

@@ -10,11 +10,10 @@ from typing import Literal
 from appliance.errors import InputError
 from appliance.imaging.body import BodyPicture
 from appliance.messages import Command, Report, Status
-from appliance.quality.shadow.comparison import Shadow
-from appliance.quality.shadow.thread import ShadowThread
+from appliance.process.resources import return_free_memory, swap_leak
+from appliance.quality.shadow.comparison import Shadow, ShadowThread
 from appliance.records import InspectionResult, Result, Verdict
 from appliance.runtime.interlocks import Interlock
-from appliance.runtime.process import return_free_memory, swap_leak
 from appliance.runtime.recipe import Recipe
 from appliance.runtime.state import held_items
 from appliance.runtime.station import Station

@@ -8,8 +8,8 @@ import numpy as np
 from appliance.errors import InputError
 from appliance.imaging import plan
 from appliance.inspector import Pace
+from appliance.process.resources import swap_leak
 from appliance.runtime.kind import StationKind
-from appliance.runtime.process import swap_leak
 from appliance.stations.kiosk.booth import Booth
 from appliance.stations.kiosk.driver import KioskDriver, open_candidate
 from appliance.stations.kiosk.inspector import ScanInspector

@@ -1,18 +1,22 @@
 """A line's station file."""
 
 from textwrap import indent
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
-from appliance.io.cameras.types import CameraSettings
+from appliance.io.cameras.aravis import AravisSettings
+from appliance.io.cameras.frame_socket import SocketSettings
+from appliance.io.cameras.opencv import OpenCvSettings
 from appliance.io.tower import TowerSettings
 from appliance.quality.challenge.rules import Procedure
 from appliance.runtime.settings import COMMON_TEXT, Sections
 from appliance.stations.line.belt import BeltSettings
 from appliance.stations.line.logic import AlarmSettings
-from appliance.stations.line.outputs.types import OutputSettings
+from appliance.stations.line.wiring import OutputSettings
 from appliance.vision.jobs import INSPECTION_TEXT, InspectionSettings
+
+CameraSettings = Annotated[SocketSettings | AravisSettings | OpenCvSettings, Field(discriminator="type")]
 
 
 class StationFile(InspectionSettings, Sections):

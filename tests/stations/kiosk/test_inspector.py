@@ -14,7 +14,7 @@ from appliance.imaging import load_scan
 from appliance.imaging.calibration import load_calibration
 from appliance.journal.reader import JournalReader
 from appliance.journal.writer import Journal
-from appliance.runtime.process import swap_leak
+from appliance.process.resources import swap_leak
 from appliance.sim.kiosk.controller import SimController
 from appliance.sim.kiosk.subjects import Subjects
 from appliance.sim.module import SimModule

@@ -24,7 +24,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from appliance.messages import ItemResult, Notice, Report, Sidecar, Status
-from appliance.runtime.process import POOLS
+from appliance.process.resources import POOLS
 
 log = logging.getLogger(__name__)
 
@@ -132,7 +132,7 @@ class Supervisor:
             ours.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, struct.pack("ll", DEAF_S, 0))
             env = {key: value for key, value in os.environ.items() if not key.startswith(("NOTIFY_", "WATCHDOG_"))}
             process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "appliance.runtime.sidecar_main", self.name, str(os.getpid())],
+                [sys.executable, "-P", "-m", "appliance.process.sidecar_main", self.name, str(os.getpid())],
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 env=env | dict.fromkeys(POOLS, "1"),

@@ -24,7 +24,7 @@ def main(station_pid: int) -> int:
         signal.signal(number, signal.SIG_IGN)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     os.nice(STARTING_NICE)
-    from appliance.runtime.logs import logging_to_stderr
+    from appliance.process.logs import logging_to_stderr
 
     with logging_to_stderr(), Connection(os.dup(0)) as link, suppress(EOFError, ConnectionError):
         return _serve(link)
@@ -34,7 +34,7 @@ def main(station_pid: int) -> int:
 def _serve(link: Connection) -> int:
     from appliance.errors import InputError
     from appliance.messages import Notice, Report, Status
-    from appliance.runtime.supervisor import REPORT
+    from appliance.process.supervisor import REPORT
 
     def on_crash(crash: threading.ExceptHookArgs) -> None:
         """A sidecar with a dead thread would look alive, and do nothing."""

@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 from appliance.messages import ItemResult, Status
+from appliance.process import supervisor as module
+from appliance.process.supervisor import ProcessSpec, Supervisor
 from appliance.records import InspectionResult, Result, Verdict
-from appliance.runtime import supervisor as module
-from appliance.runtime.supervisor import ProcessSpec, Supervisor
 from tests.waiting import wait
 
 COMPANION = """
@@ -41,7 +41,7 @@ class Noter:
 PARENT = """
 import pathlib, signal, time, noter
 from appliance.messages import Status
-from appliance.runtime.supervisor import ProcessSpec, Supervisor
+from appliance.process.supervisor import ProcessSpec, Supervisor
 signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
 child = Supervisor("noter", ProcessSpec(noter.Noter, (pathlib.Path("notes"),), 10))
 child.start()

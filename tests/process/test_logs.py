@@ -3,11 +3,11 @@ import os
 import subprocess
 import sys
 
-from appliance.runtime import logs
+from appliance.process import logs
 
 WRITER = """
 import logging, sys
-from appliance.runtime import logs
+from appliance.process import logs
 with logs.logging_to_stderr():
     log = logging.getLogger("appliance")
     log.info("ready")

@@ -1,0 +1,1 @@
+"""What a long-running process needs from Linux: its resources, its log, and its child processes."""
