@@ -1,5 +1,4 @@
-"""What a training set of cage frames teaches beside its marks: the frames' layout, the parts' appearance and outline,
-and the limits.
+"""What a training set of cage frames teaches beside its marks: the parts' outline and profiles, and the limits.
 
 Invariants:
 - A limit lies clear of every good part, and short of what it is there to catch.
@@ -8,18 +7,18 @@ Invariants:
 """
 
 from collections.abc import Sequence
-from contextlib import suppress
 
 import cv2
 import numpy as np
 
 from appliance.errors import InputError
 from appliance.learn.teach.limit import limit_for
+from appliance.vision.cage.appearance import MUCH_SATURATED
 from appliance.vision.cage.gauging import band, departures, logarithms, misfit, stray_mm, window
-from appliance.vision.cage.silhouette import Silhouette, edge_width, find, upright
+from appliance.vision.cage.silhouette import Silhouette
 from appliance.vision.cage.surface import Surface
-from appliance.vision.frame_checks import Unusable, check_size, mean_level, white_share
-from appliance.vision.settings import MAX_SIDE, MIN_STRIP, VIEWS, Appearance, CageViews, Envelope, Outline, Quality
+from appliance.vision.frame_checks import mean_level, white_share
+from appliance.vision.settings import Appearance, CageViews, Envelope, Outline, Quality
 
 # Learns a turned part's outline from its silhouettes, and its profiles of light and width.
 
@@ -97,80 +96,15 @@ def learn_envelopes(profiles: Sequence[np.ndarray], cage: CageViews, robust: boo
     return light, width if cage.look.polished else None
 
 
-# What a training set of cage frames teaches beside its marks: the frames' layout, the parts' appearance and outline,
-# and the limits.
+# The limits.
 
-_ANY = Quality(min_level=0, max_saturated=1, max_edge_px=8)
-_TEACHABLE = Quality(min_level=20, max_saturated=0.7, max_edge_px=5)
-"""Past these, no set-up shows a defect."""
-_CONTRASTS = (3, 5, 8, 14, 24, 40)
-_NEARLY_ALL = 0.97
-_SHARP_PX, _SHARP_STEP = 3.2, 10
-"""A side that is a true edge is this narrow, and steps by this many grey levels in one pixel."""
-_MOST_DARK = 0.25
-"""The share of the frame that a dark stretch of the part may span."""
-_PLAIN_UNLIKE = 3.0
 _RARELY = 0.002
 """The share of good parts that may be rejected for a large mark."""
 _ROOM, _POLISHED_ROOM = 1.5, 2.5
 """The limit for a large mark is once to twice this many times the usual part's. Waviness has a long tail."""
 _DIMMER, _BRIGHTER = 0.55, 1.2
 """The light may change this much before a frame is dark or blown out. Drift is noticed sooner."""
-_SPARE_WHITE, _MUCH_SATURATED = 0.01, 0.1
-
-
-def cage_for(probes: Sequence[np.ndarray], station: CageViews | None, mm_per_px: float | None) -> CageViews | None:
-    """How to cut frames like these, or None if they are no cage frames and no station says that they are."""
-    for layout in [station] if station else _plain_layouts(probes[0], mm_per_px):
-        if look := _plain_look(probes, layout) or _polished_look(probes, layout):
-            quality = _TEACHABLE.model_copy(update=layout.quality.model_dump(exclude_unset=True))
-            return layout.model_copy(update={"quality": quality, "look": look})
-    return station
-
-
-def _plain_layouts(pixels: np.ndarray, mm_per_px: float | None) -> list[CageViews]:
-    height, width = pixels.shape[:2]
-    if not VIEWS * MIN_STRIP <= min(height, width) <= max(height, width) <= MAX_SIDE:
-        return []
-    keys = {"width": width, "height": height, **({"mm_per_px": min(mm_per_px, 10)} if mm_per_px else {})}
-    return [CageViews.model_validate({**keys, "base": base}) for base in ("bottom", "left")]
-
-
-def _plain_look(probes: Sequence[np.ndarray], layout: CageViews) -> Appearance | None:
-    """The look that trained bundles have, if it suits these parts: all of each shows, and its four sides are alike."""
-    cage = layout.model_copy(update={"quality": Quality(), "look": Appearance()})
-    surfaces = []
-    for pixels in probes:
-        with suppress(Unusable):
-            surfaces.append(Surface.of(pixels, cage))
-    if len(surfaces) < 0.75 * len(probes):
-        return None
-    return cage.look if np.median([surface.unlike_level(()) for surface in surfaces]) < _PLAIN_UNLIKE else None
-
-
-def _polished_look(probes: Sequence[np.ndarray], layout: CageViews) -> Appearance | None:
-    """With the highest contrast that loses nearly nothing of the part, and that is a step clear of the background."""
-    dark_px = _MOST_DARK * layout.width * layout.height / layout.across
-    looks = [Appearance(polished=True, contrast=contrast, dark_px=dark_px) for contrast in _CONTRASTS]
-    found = {look: _silhouettes(probes, layout.model_copy(update={"quality": _ANY, "look": look})) for look in looks}
-    most = max(map(len, found.values()))
-    if 2 * most <= len(probes):
-        return None
-    usable = [look for look in looks if len(found[look]) == most]
-    areas = {look: np.median([part.radius.sum() for part in found[look]]) for look in usable[1:] or usable}
-    look = [look for look, area in areas.items() if area >= _NEARLY_ALL * max(areas.values())][-1]
-    sides = [trace.edges[1] for part in found[look] for trace in part.traces]
-    sharp = [edge_width(side) <= _SHARP_PX and np.abs(np.diff(side)).max() >= _SHARP_STEP for side in sides]
-    return look.model_copy(update={"faded": bool(np.mean(sharp) < 0.75)})
-
-
-def _silhouettes(probes: Sequence[np.ndarray], cage: CageViews) -> list[Silhouette]:
-    parts = []
-    for pixels in probes:
-        with suppress(Unusable):
-            check_size(pixels, cage.width, cage.height)
-            parts.append(find(upright(pixels, cage.base), cage))
-    return parts
+_SPARE_WHITE = 0.01
 
 
 def learn_cage(
@@ -239,7 +173,7 @@ def cage_warnings(surfaces: Sequence[Surface], cage: CageViews) -> list[str]:
             f"station file's 'views', so that the learnt {cage.max_unlike_level:g} applies."
         )
     saturated = np.median([white_share(trace.counts) for surface in surfaces for trace in surface.part.traces])
-    if saturated > _MUCH_SATURATED:
+    if saturated > MUCH_SATURATED:
         warnings.append(f"{saturated:.0%} of each part is burnt out, and can hide a stain. Lower the exposure.")
     if cage.look.faded:
         warnings.append(

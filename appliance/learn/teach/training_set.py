@@ -20,11 +20,11 @@ from appliance.images import read_image
 from appliance.learn.datasets.folder import read_origin, read_unheld
 from appliance.learn.datasets.sample import Sample, listing
 from appliance.learn.datasets.splits import unsorted_folders
-from appliance.learn.teach.cage import cage_for
 from appliance.learn.teach.framing import FrameChecks, first_framing
 from appliance.learn.teach.marks import is_view
 from appliance.learn.teach.method import Example, some_of
 from appliance.progress import progress
+from appliance.vision.cage.appearance import cage_for
 from appliance.vision.cage.surface import Surface
 from appliance.vision.detect.bundle import Origin
 from appliance.vision.detect.framing import Framing

@@ -8,10 +8,10 @@ import pytest
 import yaml
 
 from appliance.images import write_image
-from appliance.learn.teach.cage import cage_for
 from appliance.records import Verdict
 from appliance.sim.cartridges.catalogue import Product
 from appliance.sim.cartridges.parts import Mark, Wear
+from appliance.vision.cage.appearance import cage_for
 from appliance.vision.cage.surface import Surface
 from appliance.vision.fitting import views_of
 from appliance.vision.inspector import open_inspectors
