@@ -105,10 +105,11 @@ class ItemResult:
 
 @dataclass(frozen=True, slots=True)
 class Report:
-    """What a sidecar adds to the station's status."""
+    """What a sidecar adds to the station's status. With `picture_every_s` the page asks for passed items' pixels."""
 
     notices: tuple[Notice, ...] = ()
     gauges: dict[str, float] = field(default_factory=dict)
+    picture_every_s: float | None = None
 
 
 class Command(Settings):

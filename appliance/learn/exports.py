@@ -10,7 +10,7 @@ import logging
 import math
 import zlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -40,27 +40,33 @@ Labelled = list[tuple[str, Box]]
 
 def write_labelled(reviewed: Sequence[KeptImage], out: Path) -> dict[str, int]:
     """Makes the empty folder `out` a Pascal VOC one. Counts the items in each split, and those left out."""
+    counts = Counter({"train": 0, "val": 0, "left_out": 0})
+    counts.update(progress(write_labelled_items(reviewed, out), "exporting", total=len(reviewed)))
+    return dict(counts)
+
+
+def write_labelled_items(reviewed: Sequence[KeptImage], out: Path) -> Iterator[str]:
+    """Yields each item's split, or "left_out", once its files are written. No file is opened twice."""
     if len(origins := {_origin(kept) for kept in reviewed}) > 1:
-        raise InputError(f"{out}: the reviews differ in subject, scale or sensor. Narrow them with --job or --since.")
+        raise InputError("the reviews differ in subject, scale or sensor. Export one job, lot or period at a time.")
     write_origin(out, origins.pop())
-    counts, classes = Counter({"train": 0, "val": 0, "left_out": 0}), set()
+    classes: set[str] = set()
     names: dict[str, list[str]] = {"train": [], "val": []}
-    for kept, split in zip(progress(reviewed, "exporting"), _splits(reviewed), strict=True):
+    for kept, split in zip(reviewed, _splits(reviewed), strict=True):
         try:
             pictures = _labelled(kept)
         except (Unusable, InputError) as error:
             log.warning("item %d-%d is left out: %s", kept.epoch, kept.item, error)
-            counts["left_out"] += 1
+            yield "left_out"
             continue
-        counts[split] += 1
         for view, (pixels, labels) in enumerate(pictures):
             names[split].append(f"{kept.at:%Y%m%d-%H%M%S}-{kept.epoch}-{kept.item}-{view}")
             write_voc(out / split, names[split][-1], pixels, labels, kept.optics["simulated"])
             classes |= {label for label, _ in labels}
+        yield split
     _write_lines(out / "classes.txt", sorted(classes))
     for split in (split for split in names if names[split]):
         _write_lines(out / split / "ImageSets" / "Main" / f"{split}.txt", names[split])
-    return dict(counts)
 
 
 def write_frames(images: Sequence[KeptImage], out: Path) -> dict[str, int]:

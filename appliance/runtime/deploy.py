@@ -45,9 +45,13 @@ def check_sections(kind: StationKind[Config, AnyInspector], config: Config) -> l
 
 def require_bundles(config: Sections) -> None:
     for number, job in config.all_jobs.items():
-        if not job.model and not (config.shadow and config.shadow.job == number):
+        shadowed = config.shadow and config.shadow.job == number
+        if not (job.model or shadowed or getattr(job, "without_model", False)):
             where = f"under job {number}" if number else "at the top level"
-            raise InputError(f"the key 'model' is missing. Add it {where}, or name a candidate under 'shadow'.")
+            raise InputError(
+                f"the key 'model' is missing. Add it {where}, or name a candidate under 'shadow'. To take pictures "
+                "for a first model, with nothing passing, add 'without_model: true'."
+            )
 
 
 def prepare(

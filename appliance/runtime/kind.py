@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Generic, Protocol
 
 from appliance.inspector import Pace
@@ -13,6 +14,7 @@ from appliance.runtime.settings import Config
 
 if TYPE_CHECKING:
     from appliance.runtime.station import Station
+    from appliance.web.server import OpenSetupPage
 
 
 class Driver(Protocol[Config, AnyInspector]):
@@ -73,6 +75,8 @@ class StationKind(Generic[Config, AnyInspector]):
     """Called first, because warming up takes seconds."""
     image_sidecars: Callable[[Config], dict[str, ProcessSpec]] = lambda _: {}
     """The processes that are given pixels. A kind that keeps no images has none."""
+    setup_page: "Callable[[Path], OpenSetupPage | None]" = lambda _: None
+    """Given the station file's path. What it gives is pickled, and called in the web server's process."""
     shows_every_image: bool = False
     has_numbered_jobs: bool = False
     drift_may_fault: bool = False

@@ -19,7 +19,7 @@ from appliance.runtime.settings import Sections
 from appliance.web.settings import WebSettings
 
 if TYPE_CHECKING:
-    from appliance.journal.image_store import KeptImage
+    from appliance.web.server import OpenSetupPage
 
 SHOWN_REJECT_S = 0.25
 """A line's page gets a picture this often at most, so a run of rejects costs no more than a few."""
@@ -28,15 +28,17 @@ SHOWN_REJECT_S = 0.25
 class Sidecars:
     """`send` is for the loop, and never waits. `arrange` and `close` may."""
 
-    def __init__(self, shows_every_image: bool) -> None:
+    def __init__(self, shows_every_image: bool, setup_page: "OpenSetupPage | None" = None) -> None:
+        self._setup_page = setup_page
         self._supervisors: dict[str, Supervisor] = {}
         self._sampling: SamplingPolicy | None = None
         self._shows_every_image = shows_every_image
         self._pictured = -math.inf
+        self._pictured_for_setup = -math.inf
 
     def arrange(self, config: Sections, image_specs: dict[str, ProcessSpec]) -> None:
         """A sidecar is restarted only if its own settings have changed."""
-        specs = _common_specs(config) | image_specs
+        specs = _common_specs(config, self._setup_page) | image_specs
         before = self._supervisors
         kept = {name: supervisor for name, supervisor in before.items() if supervisor.spec == specs.get(name)}
         fresh = {name: Supervisor(name, spec) for name, spec in specs.items() if name not in kept}
@@ -75,6 +77,10 @@ class Sidecars:
         return item if name == "shadow" else None
 
     def _worth_showing(self, item: ItemResult) -> bool:
+        asked_s = self._supervisors["web"].report.picture_every_s
+        if asked_s is not None and item.at - self._pictured_for_setup >= asked_s:
+            self._pictured_for_setup = item.at
+            return True
         if item.result.inspection.verdict is Verdict.PASS or item.at - self._pictured < SHOWN_REJECT_S:
             return self._shows_every_image
         self._pictured = item.at
@@ -89,26 +95,21 @@ def _close(supervisors: list[Supervisor]) -> None:
         supervisor.close(by)
 
 
-def _common_specs(config: Sections) -> dict[str, ProcessSpec]:
+def _common_specs(config: Sections, setup_page: "OpenSetupPage | None") -> dict[str, ProcessSpec]:
     specs = {}
     if config.web.enabled:
-        specs["web"] = ProcessSpec(_web_server, (config.web, config.kind, config.name, config.journal), 10)
+        specs["web"] = ProcessSpec(_web_server, (config.web, config.kind, config.name, config.journal, setup_page), 10)
     if config.mqtt is not None:
         specs["mqtt"] = ProcessSpec(_mqtt_sender, (config.mqtt, config.journal.path, config.kind, config.name), 10)
     return specs
 
 
-def _web_server(settings: WebSettings, kind: str, name: str, journal: JournalSettings) -> Sidecar:
+def _web_server(
+    settings: WebSettings, kind: str, name: str, journal: JournalSettings, setup_page: "OpenSetupPage | None"
+) -> Sidecar:
     from appliance.web.server import Server
 
-    return Server(settings, kind, name, journal, Client(journal.path), _why_left_out)
-
-
-def _why_left_out(kept: "KeptImage") -> str:
-    """Imported at the first review, since it loads the cage's compiled code."""
-    from appliance.learn.exports import why_left_out
-
-    return why_left_out(kept)
+    return Server(settings, kind, name, journal, Client(journal.path), setup_page)
 
 
 def _mqtt_sender(settings: MqttSettings, journal: Path, kind: str, name: str) -> Sidecar:

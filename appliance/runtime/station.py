@@ -119,7 +119,7 @@ class Station(Generic[Config, AnyInspector]):
         # These start before the models load, so that `status` and the page can say that the station is starting.
         self.challenge = Challenge(config, self.journal, clock)
         self.drift = Drift(config.drift, kind.drift_may_fault, self.journal)
-        self.sidecars = Sidecars(kind.shows_every_image)
+        self.sidecars = Sidecars(kind.shows_every_image, kind.setup_page(service.path))
         service.at_last(self.sidecars.close)
         self.publisher = Publisher(self, config)
         self._commands = CommandHandler(self, read_file, overrides)

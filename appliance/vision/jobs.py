@@ -29,6 +29,7 @@ class Job(Settings):
     rules: Rules = Rules()
     outline: Outline | None = None
     without_outline: bool = Field(False, description="accept that a part of another shape or length can pass")
+    without_model: bool = Field(False, exclude=True, description="run with no `model`, and pass nothing")
 
     @model_validator(mode="after")
     def _taught_is_second(self) -> Self:

@@ -5,6 +5,7 @@
 - Anything but GET and HEAD needs the operator's token in a header, which a browser never adds by itself. The cookie
   only ever lets its holder look. No token is read from an address, where it would be logged. Signing out
   needs none.
+- So does every request whose path starts with `operator_only`.
 - Unless only this box can connect, looking needs a token too.
 """
 
@@ -46,7 +47,8 @@ def cookie_name(request: HTTPConnection) -> str:
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, settings: WebSettings, tokens: Tokens):
+    def __init__(self, app: ASGIApp, settings: WebSettings, tokens: Tokens, operator_only: str | None = None):
+        self._operator_only = operator_only
         self._app, self._tokens = app, tokens
         self._private = settings.listen.is_loopback and not settings.names
         own = () if self._private else (socket.gethostname().lower(), f"{socket.gethostname().lower()}.local")
@@ -71,7 +73,8 @@ class Guard:
             return refusal(403, "requests from other sites are refused.")
         if (request.scope["method"], path) == ("DELETE", SESSION):
             return None
-        if not looking and path != SESSION:
+        restricted = self._operator_only is not None and path.startswith(self._operator_only)
+        if restricted or (not looking and path != SESSION):
             if self._tokens.may_act(bearer(request)):
                 return None
             return refusal(401, "this needs the operator's token. 'linesift page STATION.yaml' prints it.")

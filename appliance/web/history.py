@@ -174,8 +174,6 @@ class _Export(StreamingResponse):
 # The routes of kept pictures and their reviews. A kiosk's server does not have them.
 
 T = TypeVar("T")
-ExportCheck = Callable[[KeptImage], str]
-"""Says why the export would leave a reviewed item out, if it would."""
 
 
 class _Which(Settings):
@@ -203,7 +201,7 @@ class _Reviewed(Signed):
     boxes: tuple[_Marked, ...] | None = None
 
 
-def review_routes(journal: Path, check: ExportCheck) -> list[Route]:
+def review_routes(journal: Path) -> list[Route]:
     saving = asyncio.Lock()
 
     async def ask(question: Callable[[ImageStore], T]) -> T:
@@ -242,7 +240,7 @@ def review_routes(journal: Path, check: ExportCheck) -> list[Route]:
                 raise HTTPException(409, f"{other.actor} has meanwhile reviewed this item as a {other.verdict}.")
             await ask(lambda store: store.review(before.epoch, before.item, said.verdict, boxes, said.actor(request)))
             kept = await named(request)
-        left_out = await run_in_threadpool(check, kept)
+        left_out = await run_in_threadpool(_why_left_out, kept)
         return JSONResponse(_facts(kept) | {"replaced": _facts(before)["review"], "left_out": left_out})
 
     return [
@@ -252,6 +250,12 @@ def review_routes(journal: Path, check: ExportCheck) -> list[Route]:
         Route("/api/kept/{epoch}/{item}/views/{view}", picture),
         Route("/api/kept/{epoch}/{item}/review", review, methods=["POST"]),
     ]
+
+
+def _why_left_out(kept: KeptImage) -> str:
+    from appliance.learn.exports import why_left_out  # Not at the start, since it loads the cage's compiled code.
+
+    return why_left_out(kept)
 
 
 def _image_page(store: ImageStore, which: _Which) -> dict[str, Any]:

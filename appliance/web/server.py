@@ -5,22 +5,27 @@ import errno
 import logging
 import socket
 import threading
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from typing import Any
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Protocol
 
 import uvicorn
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
+from starlette.routing import Route
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from appliance.errors import InputError
 from appliance.journal.settings import JournalSettings
-from appliance.messages import Executor, ItemResult, Status
+from appliance.messages import Executor, ItemResult, Report, Sidecar, Status
+from appliance.records import Verdict
 from appliance.web.api import live_routes
 from appliance.web.auth import Guard, refusal
-from appliance.web.history import ExportCheck, history_routes, review_routes
+from appliance.web.history import history_routes, review_routes
 from appliance.web.metrics import Metrics
 from appliance.web.pages import page_routes
 from appliance.web.settings import USUAL_PORT, WebSettings
@@ -72,6 +77,22 @@ MAX_BODY = 64 * 1024
 MAX_HEAD = 16 * 1024
 
 
+SETUP_API = "/api/setup"
+
+
+class SetupPage(Sidecar, Protocol):
+    """A kind's routes under SETUP_API, which need the operator's token. It hears all that the server hears."""
+
+    @property
+    def routes(self) -> list[Route]: ...
+
+    def report(self) -> Report: ...
+
+
+OpenSetupPage = Callable[[Path], SetupPage]
+"""Is given the journal's path."""
+
+
 class Server:
     def __init__(
         self,
@@ -80,16 +101,18 @@ class Server:
         name: str,
         journal: JournalSettings,
         orders: Executor,
-        check: ExportCheck,
+        setup_page: OpenSetupPage | None = None,
     ):
         tokens = provide_tokens(token_path(settings, journal.path))
         self._status_cache = StatusCache(kind, name)
         self._metrics = Metrics(self._status_cache, journal.path)
+        self._setup = setup_page(journal.path) if setup_page else None
         self.routes = [
             *live_routes(self._status_cache, self._metrics, orders, tokens),
             *page_routes(kind),
             *history_routes(journal.path, pictured=kind != "kiosk"),
-            *(() if kind == "kiosk" else review_routes(journal.path, check)),
+            *(() if kind == "kiosk" else review_routes(journal.path)),
+            *(self._setup.routes if self._setup else ()),
         ]
         app = Starlette(
             routes=self.routes,
@@ -98,7 +121,7 @@ class Server:
         )
         app.router.redirect_slashes = False
         config = uvicorn.Config(
-            Guard(app, settings, tokens),
+            Guard(app, settings, tokens, operator_only=SETUP_API if self._setup else None),
             http=BoundedProtocol,
             ws="none",
             loop="asyncio",
@@ -120,15 +143,23 @@ class Server:
         log.info("the status page is at %s", self.address)
 
     def take(self, news: Status | ItemResult) -> None:
+        if self._setup:
+            self._setup.take(news)
         if isinstance(news, Status):
             self._status_cache.hear(news)
         elif not news.sample:
-            self._status_cache.see(news)
+            for_setup_only = self._setup and news.result.inspection.verdict is Verdict.PASS
+            self._status_cache.see(replace(news, pixels=None) if for_setup_only else news)
             if not news.again:
                 self._metrics.see(news)
 
+    def report(self) -> Report:
+        return self._setup.report() if self._setup else Report()
+
     def close(self) -> None:
         self._uvicorn.should_exit = True
+        if self._setup:
+            self._setup.close()
         self._period.close()
         self._announcement.close()
         self._thread.join(3)

@@ -45,7 +45,7 @@ def main():
     journal, rows = JournalSettings(path=parser.parse_args().journal), [("what", "seconds", "kB", "status")]
     with tempfile.TemporaryDirectory() as folder:
         settings = WebSettings(port=0, token_file=Path(folder, "token"))
-        with closing(Server(settings, "line", "", journal, lambda order: Reply(False, ""), lambda kept: "")) as server:
+        with closing(Server(settings, "line", "", journal, lambda order: Reply(False, ""))) as server:
             client = httpx.Client(base_url=server.address, trust_env=False, timeout=60)
             for name, asked in requests(journal.path):
                 began = time.monotonic()

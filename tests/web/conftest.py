@@ -10,7 +10,6 @@ import pytest
 from appliance.journal.image_writer import ImageWriter
 from appliance.journal.settings import JournalSettings
 from appliance.journal.writer import Journal
-from appliance.learn.exports import why_left_out
 from appliance.messages import ItemResult, Reply, Status
 from appliance.records import InspectionResult, Result, Verdict
 from appliance.vision.settings import WholeViews
@@ -39,9 +38,7 @@ class Station:
         threading.Thread(target=self._beat, daemon=True).start()
 
     def start(self):
-        self.server = Server(
-            self.settings, self.live.kind, self.live.name, self.journal_settings, self._order, why_left_out
-        )
+        self.server = Server(self.settings, self.live.kind, self.live.name, self.journal_settings, self._order)
         self.address = self.server.address
         self.port = int(self.address.rpartition(":")[2])
         self.settings = self.settings.model_copy(update={"port": self.port})

@@ -8,7 +8,6 @@ import yaml
 
 from appliance.images import write_image
 from appliance.journal.image_writer import ImageWriter
-from appliance.learn.exports import why_left_out
 from appliance.records import Finding, InspectionResult, Verdict
 from appliance.runtime.commands import Client
 from appliance.sim.kiosk.controller import SimController
@@ -43,7 +42,7 @@ class Served(Station):
     def serve(self, config, browser, state="ready"):
         self.start(config, state)
         web, journal = WebSettings(port=0), config.journal
-        server = Server(web, config.kind, "", journal, Client(journal.path), why_left_out)
+        server = Server(web, config.kind, "", journal, Client(journal.path))
         image_writers = [] if config.kind == "kiosk" else [ImageWriter(journal, config.kind, config.views, {})]
         self.sidecars = [self.stack.enter_context(closing(sidecar)) for sidecar in (server, *image_writers)]
         self.stack.callback(self.sidecars.clear)
