@@ -263,7 +263,8 @@ class StandInArray:
     name = checksum = "stand-in"
     cautions = ()
     simulated = True
-    problem = aperture = None
+    problem = None
+    aperture = SimpleNamespace(shape=(4, 3, 2))
 
     def start(self, now):
         return SimpleNamespace(simulated=True, scan=1, heard=now)

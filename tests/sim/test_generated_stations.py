@@ -26,7 +26,7 @@ def test_it_finds_an_acknowledgement_that_forgets_a_missing_file(monkeypatch):
 
 
 def test_it_finds_a_kiosk_that_takes_old_rows(monkeypatch):
-    monkeypatch.setattr(SeenRows, "require_fresh", lambda *_: None)
+    monkeypatch.setattr(SeenRows, "is_repeat", lambda *_: False)
     assert first_breach("kiosk", "passed on a scan of")
 
 

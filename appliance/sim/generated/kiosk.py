@@ -1,15 +1,15 @@
 """A kiosk under generated faults, and the checker that knows whom each row of each scan shows.
 
 People are a fault of their own: they follow each other in, step off the mat, and walk through any door that is open.
-A controller that replays a scan which this run of the station never saw leaves no trace (docs/protocols/array.md). A
-wrong pass on such a scan is counted as `excused`; any other is a breach.
+A controller that replays rows which never reached the kiosk, or only in a scan that a crash cut short, leaves no trace
+(docs/design/safety.md). A wrong pass on such rows is counted as `excused`; any other is a breach.
 """
 
 import math
 import random
-from collections import Counter, deque
+from collections import defaultdict, deque
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -19,7 +19,16 @@ from appliance.records import InspectionResult, Verdict
 from appliance.sim.generated import simulated_time
 from appliance.sim.generated.campaign import COMMON_FAULTS, BurstPlant, CampaignReport, Tell
 from appliance.sim.generated.simulated_time import WATCHDOG_S, Fault, Module, Process, Thread, Timeline
-from appliance.stations.kiosk.array import PANELS, RETRY_S, ArraySession, ArraySettings, Reception, ScanError, SeenRows
+from appliance.stations.kiosk.array import (
+    PANELS,
+    RETRY_S,
+    ArraySession,
+    ArraySettings,
+    Reception,
+    ScanError,
+    SeenRows,
+    StoredRows,
+)
 from appliance.stations.kiosk.logic import (
     BLIND,
     SHORTEST_CROSSING_S,
@@ -34,7 +43,7 @@ from appliance.stations.kiosk.logic import (
 )
 from firmware_io import array_protocol as wire
 
-# The threads of `station.kiosk.loop` in simulated time, round the real states and the real array protocol.
+# The threads of the kiosk's driver in simulated time, round the real states and the real array protocol.
 
 ARRAY_FAULTS = (
     *(f"{way}-{kind}" for way in ("commands", "echoes") for kind in simulated_time.FAULTS),
@@ -46,6 +55,7 @@ TURN_S, INSPECT_S = 0.04, 0.05
 OUTPUTS = {KioskState.READY: "enter", KioskState.OPEN: "door", KioskState.HELD: "held"}
 
 People = tuple[int, ...]
+Inbox = deque[wire.Message | None]
 
 
 class Array:
@@ -59,7 +69,7 @@ class Array:
         self._links: dict[str, simulated_time.Link[Callable[[], None]]] = {
             way: simulated_time.Link(timeline, lambda arrive: arrive(), rng, 0.001) for way in ("commands", "echoes")
         }
-        self._peer: deque[bytes | None] | None = None
+        self._peer: Inbox | None = None
         self._gantry = Process(timeline)
         self._scan = 0
         self._buffers: deque[list[wire.Row]] = deque(maxlen=4)
@@ -80,12 +90,12 @@ class Array:
             self._old_until[kind] = until
         return fault.lasts + fault.size
 
-    def accept(self, inbox: deque[bytes | None]) -> Callable[[bytes], int]:
+    def accept(self, inbox: Inbox) -> Callable[[bytes], int]:
         """The stream to the kiosk goes into `inbox`, and None ends it. Gives the kiosk's way to write."""
         self.hang_up()
         self._peer, decoder = inbox, wire.Decoder()
         first, second = APERTURE.freq_hz
-        inbox.append(wire.encode(wire.Hello(True, PANELS, *APERTURE.shape, first, second - first)))
+        inbox.append(wire.Hello(True, PANELS, *APERTURE.shape, first, second - first))
 
         def arrive(data: bytes) -> None:
             for command in decoder.feed(data) if self._peer is inbox else ():
@@ -132,11 +142,19 @@ class Array:
 
     def _send(self, message: wire.Message) -> None:
         if self._peer is not None:
-            self._links["echoes"].send(partial(self._peer.append, wire.encode(message)))
+            self._links["echoes"].send(partial(self._peer.append, message))
 
 
 def serial(row: wire.Row) -> int:
     return int(row.samples.view("<i4").flat[0]) - 1
+
+
+@dataclass
+class Stored:
+    """What outlives a run. `heard` is the checker's: the runs and scans in which each row has arrived."""
+
+    slots: dict[str, StoredRows] = field(default_factory=dict)
+    heard: defaultdict[int, set[tuple["KioskModel", int]]] = field(default_factory=lambda: defaultdict(set))
 
 
 class KioskModel(Process):
@@ -146,6 +164,7 @@ class KioskModel(Process):
         self,
         timeline: Timeline,
         timing: TimingSettings,
+        stored: Stored,
         array: Array,
         module: Module[tuple[BoothLevels, People]],
         armed: Callable[[int], bool],
@@ -154,11 +173,11 @@ class KioskModel(Process):
         super().__init__(timeline)
         self.kiosk = Kiosk(timing)
         self.inspector_stalled_until = -math.inf
-        self.predictions: Counter[int] = Counter()
-        """How often it has looked at each row."""
+        self._heard = stored.heard
+        self._rows_since_pause: list[wire.Row] = []
         self._timing, self._array, self._module, self._armed, self._record = timing, array, module, armed, record
-        self._session = ArraySession(ArraySettings(host="array"), APERTURE)
-        self._repeats = SeenRows(APERTURE)
+        seen = SeenRows(APERTURE, stored.slots.get, stored.slots.__setitem__)
+        self._session = ArraySession(ArraySettings(host="array"), APERTURE, seen)
         self._scans: deque[tuple[int, Reception]] = deque()
         self._inspected: deque[tuple[int, InspectionResult]] = deque()
         self._rows: dict[int, list[int]] = {}
@@ -169,8 +188,13 @@ class KioskModel(Process):
     def end(self, cleanly: bool) -> None:
         self.alive = False
         self._array.hang_up()
-        for action in self.kiosk.stop(self._timeline.now) if cleanly else ():
-            self._perform(action)
+        if cleanly:
+            self._session.save_seen()
+            for action in self.kiosk.stop(self._timeline.now):
+                self._perform(action)
+        else:
+            for row in self._rows_since_pause:
+                self._heard[serial(row)].discard((self, row.scan))
 
     def _loop(self) -> Thread:
         timeline, kiosk, blind_s = self._timeline, self.kiosk, self._timing.blind_s
@@ -211,17 +235,23 @@ class KioskModel(Process):
             yield RETRY_S
             if timeline.now < self._array.away_until:
                 continue
-            inbox: deque[bytes | None] = deque()
+            inbox: Inbox = deque()
             session.connected(self._array.accept(inbox), timeline.now)
             try:
                 while True:
                     yield 2 * TURN_S
                     if not inbox:
+                        self._rows_since_pause.clear()
                         session.silent(timeline.now)
                     while inbox:
-                        if (data := inbox.popleft()) is None:
+                        if (message := inbox.popleft()) is None:
                             raise wire.ProtocolError("it hung up")
-                        session.received(data, timeline.now)
+                        if isinstance(message, wire.Row):
+                            self._heard[serial(message)].add((self, message.scan))
+                            self._rows_since_pause.append(message)
+                        else:
+                            self._rows_since_pause.clear()
+                        session.received(wire.encode(message), timeline.now)
             except wire.ProtocolError as error:
                 session.lost(str(error))
 
@@ -238,12 +268,9 @@ class KioskModel(Process):
         rows = self._rows[item] = []
         try:
             for row in reception:
-                self._repeats.require_fresh(row)
                 rows.append(serial(row))
         except ScanError as error:
             return InspectionResult.fault(str(error))
-        finally:
-            self.predictions.update(rows)
         people = {person for row in rows for person in self._array.shows[row]}
         if not people:
             return InspectionResult.fault("the panels see no person")
@@ -275,6 +302,7 @@ class KioskPlant(BurstPlant):
         self._people = Process(self._timeline)
         self._array = Array(self._timeline, rng, self._timing.scan_s, lambda: self._inside)
         self._module = Module(self._timeline, rng, self._inputs)
+        self._stored = Stored()
         self._inside: People = ()
         self._beam = self._crossing = False
         self._button = ""
@@ -313,7 +341,9 @@ class KioskPlant(BurstPlant):
 
     def _start_station(self) -> None:
         armed = self._armed.__contains__
-        self._station = KioskModel(self._timeline, self._timing, self._array, self._module, armed, self._record)
+        self._station = KioskModel(
+            self._timeline, self._timing, self._stored, self._array, self._module, armed, self._record
+        )
 
     def _end_station(self, cleanly: bool) -> None:
         station = self._station
@@ -394,7 +424,7 @@ class KioskPlant(BurstPlant):
         if verdict is Verdict.PASS and not (len(inside) == 1 and shown == {inside}):
             foreign = [row for row in rows if self._array.shows[row] != inside]
             if len(inside) == 1 and all(
-                row in self._array.replayed and station.predictions[row] == 1 for row in foreign
+                row in self._array.replayed and len(self._stored.heard[row]) == 1 for row in foreign
             ):
                 self._tell("excused")
                 self._report.excused += 1

@@ -3,9 +3,11 @@
 - A scan is whole only if every row of both panels came once, in order, from where the station file says that it is
   taken, and the controller then said so. Anything else ends it with a reason.
 - Only rows that pass that check are kept, and only for the scan in hand, so memory is one scan at most.
+- Every row that arrives is checked against earlier ones, even a row of a scan that was called off.
 - Nothing that the kiosk's loop calls here waits for the network.
 """
 
+import hashlib
 import logging
 import queue
 import select
@@ -15,6 +17,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from typing import TypedDict
 
 import numpy as np
 from pydantic import Field
@@ -29,7 +32,9 @@ PANELS = 2
 RETRY_S = 0.2
 BUFFER_BYTES = 4 << 20
 FREQUENCY_TOLERANCE_HZ = 1e6
-REMEMBERED_SCANS = 64
+SLOTS = 65
+"""The rows of 64 scans are remembered, and those of the scan in hand."""
+FROZEN = "frozen: the controller sent the very same echo twice. Restart it"
 CAUSES = {
     wire.Code.BUSY: "the array controller is busy",
     wire.Code.GANTRY: "the gantry stalled",
@@ -43,6 +48,11 @@ class ArraySettings(Settings):
     port: int = Field(default=5700, ge=1, le=65535)
     silence_s: float = Field(default=2.0, gt=0, le=60)
     tolerance_mm: float = Field(default=0.5, gt=0, le=5)
+
+
+class StoredRows(TypedDict):
+    number: int
+    digests: list[str]
 
 
 class ScanError(Exception):
@@ -76,11 +86,11 @@ class Reception:
                 self._rows.get_nowait()
         self._rows.put(None)
 
-    def take(self, message: wire.Row | wire.Done | wire.Failure, now: float) -> None:
+    def take(self, message: wire.Row | wire.Done | wire.Failure, now: float, repeated: bool = False) -> None:
         if message.scan != self.scan or self.over:
             return
         self.heard = now
-        if reason := self._fault_reason(message):
+        if reason := self._fault_reason(message) or (FROZEN if repeated else None):
             self.fail(reason)
         elif isinstance(message, wire.Row):
             self._due[message.panel] += 1
@@ -126,27 +136,52 @@ def mismatch(hello: wire.Hello, aperture: Aperture) -> str | None:
 
 
 class SeenRows:
-    """Noise makes every row differ, so one that came in any recent scan is an old buffer. Only hashes are kept."""
+    """Noise makes every row differ, so one that came before is an old buffer. Only an 8-byte digest of each is kept.
 
-    def __init__(self, aperture: Aperture) -> None:
-        self._generations: deque[set[int]] = deque([set()], maxlen=2)
-        self._rows = REMEMBERED_SCANS * PANELS * aperture.shape[0]
+    The digests are in batches of one scan's size. `load` and `store` keep them through a restart, in a ring of slots.
+    """
 
-    def require_fresh(self, row: wire.Row) -> None:
-        """A silent row is left to the checks that name a dead panel."""
-        digest = hash(row.samples.tobytes())
-        if any(digest in generation for generation in self._generations) and row.samples.any():
-            raise ScanError("frozen: the controller sent the very same echo twice. Restart it")
-        if len(self._generations[-1]) >= self._rows:
-            self._generations.append(set())
-        self._generations[-1].add(digest)
+    def __init__(
+        self,
+        aperture: Aperture,
+        load: Callable[[str], StoredRows | None],
+        store: Callable[[str, StoredRows], None],
+    ) -> None:
+        self._batch_size = PANELS * aperture.shape[0]
+        self._store = store
+        stored = sorted(filter(None, (load(str(slot)) for slot in range(SLOTS))), key=lambda each: each["number"])
+        self._batches = deque([set(each["digests"]) for each in stored] or [set()], maxlen=SLOTS)
+        self._number = stored[-1]["number"] if stored else 0
+        self._unsaved = False
+
+    def is_repeat(self, row: wire.Row) -> bool:
+        """Also remembers the row. A silent row is left to the checks that name a dead panel."""
+        digest = hashlib.sha1(row.samples.tobytes(), usedforsecurity=False).hexdigest()[:16]
+        if any(digest in batch for batch in self._batches):
+            return bool(row.samples.any())
+        if len(self._batches[-1]) >= self._batch_size:
+            self.save()
+            self._batches.append(set())
+            self._number += 1
+        self._batches[-1].add(digest)
+        self._unsaved = True
+        return False
+
+    def save(self) -> None:
+        if self._unsaved:
+            self._unsaved = False
+            self._store(str(self._number % SLOTS), {"number": self._number, "digests": list(self._batches[-1])})
 
 
 class ArraySession:
-    """The kiosk's end of the protocol, with no socket and no clock. `problem` is why no scan can start, or None."""
+    """The kiosk's end of the protocol, with no socket and no clock. `problem` is why no scan can start, or None.
 
-    def __init__(self, settings: ArraySettings, aperture: Aperture) -> None:
+    Without `seen`, repeated echoes are accepted. That is for recording a phantom, which gets no verdict.
+    """
+
+    def __init__(self, settings: ArraySettings, aperture: Aperture, seen: SeenRows | None = None) -> None:
         self._settings, self._aperture = settings, aperture
+        self._seen = seen
         self.name = f"the array controller at {settings.host}:{settings.port}"
         self.problem: str | None = f"{self.name} has not answered yet"
         self.simulated = False
@@ -177,6 +212,7 @@ class ArraySession:
 
     def lost(self, problem: str) -> None:
         self.problem, self._write = problem, None
+        self.save_seen()
         if (reception := self._reception) is not None and not reception.over:
             reception.fail(problem)
 
@@ -187,11 +223,17 @@ class ArraySession:
 
     def silent(self, now: float) -> None:
         """Nothing was there to be read at `now`."""
+        self.save_seen()
         silence_s, scan = self._settings.silence_s, self._reception
         if self.problem is not None and now - self._connected_at > silence_s:
             raise wire.ProtocolError("it sends no greeting")
         if scan is not None and not scan.over and now - scan.heard > silence_s:
             scan.fail(f"no echo for {silence_s:g} s: the gantry stalled, or its controller hangs")
+
+    def save_seen(self) -> None:
+        """Called at a scan's end and whenever the rows stop, so that a crash loses only those of a scan in progress."""
+        if self._seen is not None:
+            self._seen.save()
 
     def _send(self, message: wire.Message) -> bool:
         write, data = self._write, wire.encode(message)
@@ -210,19 +252,25 @@ class ArraySession:
             return
         if not isinstance(message, wire.Row | wire.Done | wire.Failure) or not greeted:
             raise wire.ProtocolError(f"it sent {type(message).__name__} out of turn")
+        repeated = False
+        if not isinstance(message, wire.Row):
+            self.save_seen()
+        elif self._seen is not None:
+            repeated = self._seen.is_repeat(message)
         if (reception := self._reception) is not None:
-            reception.take(message, now)
+            reception.take(message, now, repeated)
 
 
 class ArrayLink(ArraySession):
     """A session on a TCP connection. Run `serve` on a thread of its own."""
 
-    def __init__(self, settings: ArraySettings, aperture: Aperture) -> None:
-        super().__init__(settings, aperture)
+    def __init__(self, settings: ArraySettings, aperture: Aperture, seen: SeenRows | None = None) -> None:
+        super().__init__(settings, aperture, seen)
         self._closed = threading.Event()
 
     def close(self) -> None:
         self.abort()
+        self.save_seen()
         self._closed.set()
 
     def serve(self) -> None:

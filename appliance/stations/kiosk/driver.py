@@ -5,10 +5,13 @@ A verdict reaches the door only through a step whose inputs were read after that
 
 import logging
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, cast
 
 from appliance.errors import InputError
 from appliance.imaging.body import BodyPicture
+from appliance.imaging.scan import Aperture
+from appliance.journal.reader import JournalReader
+from appliance.journal.writer import Journal
 from appliance.messages import Command, Report, Status
 from appliance.process.resources import return_free_memory, swap_leak
 from appliance.quality.shadow.comparison import Shadow, ShadowThread
@@ -17,7 +20,7 @@ from appliance.runtime.interlocks import Interlock
 from appliance.runtime.recipe import Recipe
 from appliance.runtime.state import held_items
 from appliance.runtime.station import Station
-from appliance.stations.kiosk.array import ArrayLink, Reception
+from appliance.stations.kiosk.array import ArrayLink, Reception, SeenRows, StoredRows
 from appliance.stations.kiosk.booth import Booth
 from appliance.stations.kiosk.inspector import BodyInspector, ScanInspector
 from appliance.stations.kiosk.logic import (
@@ -60,7 +63,8 @@ class KioskDriver:
         self._clock = station.clock
         self._booth = Booth(config.booth, config.tower)
         station.service.on_stop(self._booth.close)
-        self._link = ArrayLink(config.array, station.recipe.inspectors[0].aperture)
+        aperture = station.recipe.inspectors[0].aperture
+        self._link = ArrayLink(config.array, aperture, _seen_rows(self._journal, aperture))
         station.service.on_stop(self._link.close)
         self._held = held_items(self._journal)
         self._kiosk = Kiosk(config.timing, self._journal.epoch, self._held.value)
@@ -236,6 +240,16 @@ class KioskDriver:
 def open_candidate(config: StationFile) -> BodyInspector:
     assert config.shadow is not None
     return BodyInspector(config, config.shadow.model, 1)
+
+
+def _seen_rows(journal: Journal, aperture: Aperture) -> SeenRows:
+    with JournalReader(journal.path) as reader:
+
+        def load(slot: str) -> StoredRows | None:
+            memo = reader.memo("rows", slot)
+            return cast(StoredRows, memo.data) if memo else None
+
+        return SeenRows(aperture, load, lambda slot, rows: journal.memo("rows", slot, dict(rows)))
 
 
 def _start_shadow(config: StationFile) -> ShadowThread[Pictures] | None:

@@ -18,7 +18,7 @@ from appliance.imaging.body import SENSOR, SUBJECT, BodyPicture, body_picture
 from appliance.imaging.motion import Steadiness, motion
 from appliance.inspector import NO_BUNDLE
 from appliance.records import Detection, Finding, InspectionResult, Verdict
-from appliance.stations.kiosk.array import ScanError, SeenRows
+from appliance.stations.kiosk.array import ScanError
 from appliance.stations.kiosk.channels import Channels
 from appliance.stations.kiosk.settings import StationFile
 from appliance.vision.detect.bundle import load_bundle
@@ -91,7 +91,6 @@ class ScanInspector:
         front = Stream(self.aperture, self.grid, scanner.method, scanner.window, threads)
         self.streams = (front, front.twin())
         self.taken: list[BodyPicture] | None = None
-        self._seen_rows = SeenRows(self.aperture)
 
     def refusal(self, simulated: bool) -> str | None:
         """Why no scan can be judged just now. `simulated` is what the controller says of itself."""
@@ -136,16 +135,13 @@ class ScanInspector:
             for row in range(ours.shape[0])
             for side, scan in enumerate(scans)
         )
-        live_rows = self._seen_rows
-        self._seen_rows = SeenRows(ours)  # A stored scan is inspected many times, and is not frozen.
         try:
             return self(rows, simulated=True)
         finally:
-            self._seen_rows = live_rows
             self.wipe()
 
     def follow(self, previous: Self) -> None:
-        self._seen_rows = previous._seen_rows
+        """The link to the array keeps the history of rows."""
 
     def wipe(self) -> None:
         self.taken = None
@@ -169,7 +165,6 @@ class ScanInspector:
     def _take(self, rows: Iterable[Row]) -> list[Steadiness]:
         watches = [Steadiness(self.aperture) for _ in SIDES]
         for row in rows:
-            self._seen_rows.require_fresh(row)
             echo = self.channels.correct(row.panel, row.echo)
             watches[row.panel].add(row.row, echo)
             self.streams[row.panel].add(row.row, echo[None])

@@ -10,8 +10,8 @@ import pytest
 
 from appliance.imaging import reference
 from appliance.sim.kiosk.controller import HANG_UP, ScanScript, SimController
-from appliance.stations.kiosk.array import ArrayLink, ArraySettings, Reception, ScanError
-from firmware_io.array_protocol import Done, Failure, Row
+from appliance.stations.kiosk.array import SLOTS, ArrayLink, ArraySession, ArraySettings, Reception, ScanError, SeenRows
+from firmware_io.array_protocol import Done, Failure, Hello, Row, encode
 from tests.waiting import wait
 
 APERTURE = reference.rig("flat", 4, 3, 2).aperture
@@ -52,6 +52,37 @@ def test_a_whole_scan_is_given_in_order_and_another_scans_rows_are_ignored():
 def test_anything_less_is_refused_with_its_cause(messages, reason):
     with pytest.raises(ScanError, match=reason):
         receive(messages)
+
+
+def session_with(stored):
+    session = ArraySession(ArraySettings(host="array"), APERTURE, SeenRows(APERTURE, stored.get, stored.__setitem__))
+    session.connected(len, 0)
+    first, second = APERTURE.freq_hz
+    session.received(encode(Hello(True, 2, *APERTURE.shape, first, second - first)), 0)
+    return session
+
+
+def play(session, noise_seed, called_off=False):
+    reception, rng = session.start(0), np.random.default_rng(noise_seed)
+    if called_off:
+        session.abort()
+    rows = [replace(row, scan=reception.scan, samples=rng.integers(-999, 999, (3, 2, 2), "<i2")) for row in ROWS]
+    session.received(b"".join(map(encode, [*rows, Done(reception.scan, 8)])), 0)
+    return reception
+
+
+@pytest.mark.parametrize("called_off", [False, True])
+def test_the_last_64_scans_are_recognised_after_a_crash_even_if_they_were_never_judged(called_off):
+    stored = {}
+    before = session_with(stored)
+    for seed in range(100):
+        play(before, seed, called_off)
+    after = session_with(stored)
+    for seed in (99, 36):
+        with pytest.raises(ScanError, match="frozen"):
+            list(play(after, seed))
+    assert len(list(play(after, 100))) == 8
+    assert len(stored) == SLOTS
 
 
 @contextmanager

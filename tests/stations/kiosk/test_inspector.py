@@ -19,11 +19,12 @@ from appliance.sim.kiosk.controller import SimController
 from appliance.sim.kiosk.subjects import Subjects
 from appliance.sim.module import SimModule
 from appliance.sim.people.panel import Panel
-from appliance.stations.kiosk.array import Reception
+from appliance.stations.kiosk.array import Reception, SeenRows
 from appliance.stations.kiosk.booth import Booth
 from appliance.stations.kiosk.inspector import ScanInspector
 from appliance.stations.kiosk.phantom import record_phantom
 from appliance.stations.kiosk.settings import TEMPLATE, StationFile
+from firmware_io.array_protocol import Row
 
 TORSO = {"height": 112, "width": 72, "frequencies": 32, "floor_m": -0.85}
 
@@ -37,10 +38,11 @@ def station(**sections):
     return StationFile.model_validate(settings(**sections))
 
 
-def judged(screen, subject, simulated=True):
+def judged(screen, subject, simulated=True, seen=None):
+    seen = seen or SeenRows(screen.aperture, {}.get, {}.__setitem__)
     reception = Reception(0, screen.aperture, 0.5, simulated, 0)
     for message in [*(row for step in subject.sweep.steps for row in step), subject.sweep.ending]:
-        reception.take(message, 0)
+        reception.take(message, 0, isinstance(message, Row) and seen.is_repeat(message))
     inspection = screen(reception, simulated)
     screen.wipe()
     return inspection
@@ -93,8 +95,9 @@ def test_a_spoilt_scan_of_a_clean_person_is_a_fault(screen, subjects, fault, rea
 def test_any_part_of_a_recent_scan_played_again_is_a_fault(screen, subjects):
     first, second, third = (subjects.make(item, False, None) for item in (1, 4, 5))
     third.sweep.steps[-1] = first.sweep.steps[-1]
-    assert [judged(screen, subject).verdict for subject in (first, second)] == ["pass", "pass"]
-    assert all("frozen" in judged(screen, subject).reason for subject in (first, second, third))
+    seen = SeenRows(screen.aperture, {}.get, {}.__setitem__)
+    assert [judged(screen, subject, seen=seen).verdict for subject in (first, second)] == ["pass", "pass"]
+    assert all("frozen" in judged(screen, subject, seen=seen).reason for subject in (first, second, third))
 
 
 @pytest.mark.parametrize(
