@@ -118,7 +118,8 @@ def write_image(path: Path, pixels: np.ndarray, simulated: bool = False) -> None
 
 def files_under(folder: Path) -> list[Path]:
     """Every file below `folder` in a stable order, less hidden ones such as the `._` files that macOS leaves."""
-    found, above = [], {str(folder): {os.path.realpath(folder)}}
+    found = []
+    above = {str(folder): {os.path.realpath(folder)}}
     for parent, folders, names in os.walk(folder, followlinks=True):
         walked = above.pop(parent)  # A link back to one of these would go round for ever.
         real = {name: os.path.realpath(os.path.join(parent, name)) for name in folders if not name.startswith(".")}

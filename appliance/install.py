@@ -90,7 +90,8 @@ def environment(
             f"Fill the folder with `pip wheel '{package.name if package.is_file() else '.'}{brackets}' "
             "--wheel-dir DIR` on a machine with this one's Python and CPU."
         )
-    interpreter, present = _python(python), folder / "bin/python"
+    interpreter = _python(python)
+    present = folder / "bin/python"
     # venv keeps the links that it finds, so another Python, as after an upgrade of the system, needs a new start.
     clear = ("--clear",) * (present.is_symlink() and os.path.realpath(present) != interpreter)
     steps = [

@@ -134,11 +134,13 @@ def _parse(path: Path) -> tuple[yaml.MappingNode, Any]:
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}. Check the path.") from None
     except yaml.MarkedYAMLError as error:
-        mark, cure = error.problem_mark, "Correct the YAML there; indent with spaces"
+        mark = error.problem_mark
+        cure = "Correct the YAML there; indent with spaces"
         if "escape" in str(error.problem):
             cure = "Write paths with /, or in single quotes"
         elif "expected ':'" in str(error.problem):
-            mark, cure = error.context_mark, "Write 'key: value', with a space after the colon"
+            mark = error.context_mark
+            cure = "Write 'key: value', with a space after the colon"
         raise InputError(f"{path}:{mark.line + 1 if mark else 1}: {error.problem}. {cure}.") from None
     except yaml.YAMLError:
         raise InputError(f"{path}: is not UTF-8 text. Save it as UTF-8.") from None
@@ -157,7 +159,8 @@ def _keys(schema: dict[str, Any]) -> Iterator[str]:
 
 def _locate(node: yaml.Node, steps: Sequence[int | str]) -> tuple[int, list[str]]:
     """The line and the keys that `steps` lead to. Steps that the file lacks, such as a union's tag, are skipped."""
-    line, trail = node.start_mark.line, []
+    line = node.start_mark.line
+    trail = []
     for step in steps:
         if isinstance(node, yaml.MappingNode):
             children = {key.value: (key, value) for key, value in node.value}
@@ -173,7 +176,8 @@ def _locate(node: yaml.Node, steps: Sequence[int | str]) -> tuple[int, list[str]
 
 
 def _explain(path: Path, root: yaml.Node, slip: ErrorDetails, known: set[str]) -> str:
-    steps, context = slip["loc"], slip.get("ctx", {})
+    steps = slip["loc"]
+    context = slip.get("ctx", {})
     line, trail = _locate(root, steps[:-1] if slip["type"] == "missing" else steps)
     where = ".".join(trail)
     under = f"under '{where}'" if where else "at the top level"

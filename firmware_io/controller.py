@@ -36,7 +36,9 @@ class Controller:
         self._host_alive = self._host_present = False
         self._host = (True, False, False)
         self._fired_ms = self._status_ms = -STATUS_MS
-        self._bin_full, self._reset, self._acknowledge = Debounced(), Debounced(), Debounced()
+        self._bin_full = Debounced()
+        self._reset = Debounced()
+        self._acknowledge = Debounced()
         self._resets = self._acknowledgements = 0
         self._tested: int | None = None
         self._test_began = self._test_heard = 0
@@ -94,7 +96,8 @@ class Controller:
 
     def take(self) -> bytes:
         """The bytes to send to the host."""
-        data, self._outbox = self._outbox, b""
+        data = self._outbox
+        self._outbox = b""
         return data
 
     def _set_up(self, message: wire.Message, now: int) -> None:
@@ -108,7 +111,8 @@ class Controller:
             self.conveyor.setup = setup
         else:
             self.conveyor = Conveyor(setup, self._eye, self._lane)
-        self._session, self._received = message.session, message.sequence
+        self._session = message.session
+        self._received = message.sequence
         self._status_ms = now - STATUS_MS
 
     def _obey(self, conveyor: Conveyor, message: wire.Message, now: int) -> None:
@@ -147,7 +151,10 @@ class Controller:
         if not self._host_alive:
             if output != self._tested:
                 self._test_began = now
-            self._tested, self._test_heard, self._pins_owed, self._host_present = output, now, True, False
+            self._tested = output
+            self._test_heard = now
+            self._pins_owed = True
+            self._host_present = False
 
     def _drive_test(self, now: int) -> None:
         """One output at most, within its longest on-time. A test cannot run the belt past a latched stop."""

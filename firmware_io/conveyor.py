@@ -55,7 +55,8 @@ class Debounced:
             self._since = None
             return False
         if self._since is None:
-            self._since, self._first = now, count
+            self._since = now
+            self._first = count
         if now - self._since < hold_ms:
             return False
         self.level, self.count, self._since = raw, self._first, None
@@ -181,13 +182,16 @@ class Conveyor:
             self._mark = (now, count)
 
     def _watch_eye(self, now: int, count: int, raw: bool) -> bool:
-        setup, eye, parts = self.setup, self._eye, self._parts
+        setup = self.setup
+        eye = self._eye
+        parts = self._parts
         changed = eye.changed(raw, now, setup.debounce_ms, count)
         if changed and eye.level:
             self._admit(eye.count)
             return True
         if parts and (changed or eye.still_on(raw)):
-            part, tail = parts[-1], eye.count if changed else count
+            part = parts[-1]
+            tail = eye.count if changed else count
             self._clear_at = max(self._clear_at, tail + setup.gap_counts)
             if tail - part.nose > setup.part_counts:
                 part.excess = tail - part.nose - setup.part_counts
@@ -236,7 +240,8 @@ class Conveyor:
         return now - self._window_ms >= self.setup.gate_max_ms
 
     def _watch_lane(self, now: int, count: int, raw: bool) -> None:
-        setup, lane = self.setup, self._lane
+        setup = self.setup
+        lane = self._lane
         changed = lane.changed(raw, now, setup.debounce_ms, count)
         if not setup.lane_counts:
             return
@@ -251,7 +256,8 @@ class Conveyor:
             self.halt(wire.STOP_STRAY)
 
     def _forget(self, count: int) -> None:
-        setup, parts = self.setup, self._parts
+        setup = self.setup
+        parts = self._parts
         reach = max(setup.close_counts, setup.lane_counts) + setup.pitch_counts
         while parts and count - parts[0].nose - parts[0].excess > reach:
             part = parts.pop(0)

@@ -70,7 +70,10 @@ class ModbusClient:
 
     def __init__(self, wire: ModbusTcpClient | ModbusSerialClient, name: str, unit: int, timeout: float, gap: float):
         self.name = name
-        self._wire, self._unit, self._timeout, self._gap = wire, unit, timeout, gap
+        self._wire = wire
+        self._unit = unit
+        self._timeout = timeout
+        self._gap = gap
         self._rtu = isinstance(wire.framer, FramerRTU)
         self._heard = b""
         self._lock = threading.Lock()
@@ -172,7 +175,8 @@ class ModbusClient:
     def _transact(self, request: ModbusPDU) -> ModbusPDU:
         framer = self._wire.framer
         self._transaction = framer.next_transaction_id(self._transaction)
-        request.dev_id, request.transaction_id = self._unit, self._transaction
+        request.dev_id = self._unit
+        request.transaction_id = self._transaction
         if self._rtu:
             time.sleep(max(0.0, self._quiet_at - time.monotonic()))
             self._owed = self._owed or request.function_code

@@ -56,12 +56,15 @@ class Session:
         decoder = DecodePDU(is_server=True)
         decoder.register(CoilValue)
         self._framer = (FramerRTU if rtu else FramerSocket)(decoder)
-        self._device, self._unit, self._heard = device, unit, b""
+        self._device = device
+        self._unit = unit
+        self._heard = b""
 
     def receive(self, data: bytes) -> bytes:
         """The replies to the requests that `data` completes."""
         self._heard += data
-        replies, used = b"", 1
+        replies = b""
+        used = 1
         while used:
             reply: ModbusPDU | None = None
             try:
@@ -72,7 +75,8 @@ class Session:
             else:
                 if request is not None:
                     reply = self._answer(request)
-                    reply.dev_id, reply.transaction_id = request.dev_id, request.transaction_id
+                    reply.dev_id = request.dev_id
+                    reply.transaction_id = request.transaction_id
             self._heard = self._heard[used:]
             if reply is not None:
                 replies += self._framer.buildFrame(reply)
@@ -150,7 +154,8 @@ class TcpServer:
     def __init__(
         self, device: Device, host: str = "127.0.0.1", port: int = 0, allow: Collection[str] = (), rtu: bool = False
     ):
-        self._device, self._rtu = device, rtu
+        self._device = device
+        self._rtu = rtu
         self._allowed = Clients(allow, "the Modbus server")
         self._turn = threading.Lock()
         self._clients: dict[socket.socket, float] = {}

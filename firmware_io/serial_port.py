@@ -21,7 +21,8 @@ class SerialPort:
 
     def __init__(self, device: str, baud: int) -> None:
         self.problem = "it is not open yet"
-        self._device, self._baud = device, baud
+        self._device = device
+        self._baud = baud
         self._port: serial.Serial | None = None
         self._lock = threading.Lock()
 

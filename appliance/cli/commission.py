@@ -200,11 +200,13 @@ def io_command(
             sys.exit(0 if safe else 1)
         with closing(open_tower(config.tower if tower else None, None)) as lamps:
             lamps.show(Signal[(tower or "off").upper()])
-            began, shown = time.monotonic(), None
+            began = time.monotonic()
+            shown = None
             seconds = (0.5 if pulse or tower else 0) if seconds is None else seconds
             while shown is None or time.monotonic() - began < seconds:
                 if (inputs := terminals.exchange(pulse)) != shown:
-                    shown, at = inputs, round(time.monotonic() - began, 3)
+                    shown = inputs
+                    at = round(time.monotonic() - began, 3)
                     levels = "  ".join(f"{name} {'ON' if on else 'off'}" for name, on in inputs.items())
                     say({"seconds": at, "inputs": inputs}, f"{at:7.3f} s  {levels}")
                 time.sleep(WATCH_POLL_S)
@@ -320,5 +322,6 @@ def _rendering_seconds() -> float:
 
     from appliance.sim.line.scene import RenderedScene
 
-    scene, numbers = RenderedScene(seed=0, defect_share=0.3, misfit_share=0), iter(range(1, _FRAMES + 1))
+    scene = RenderedScene(seed=0, defect_share=0.3, misfit_share=0)
+    numbers = iter(range(1, _FRAMES + 1))
     return statistics.median(timeit.repeat(lambda: scene.picture(next(numbers)), number=1, repeat=_FRAMES))

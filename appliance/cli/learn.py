@@ -169,8 +169,10 @@ def threshold_command(
             f"{model}: has a second-stage classifier. Set its threshold with 'linesift refine --false-rejects'."
         )
     samples, predictions, _ = predict_unseen(Detector(bundle, threads), read_held_out(data, with_faulty=True))
-    scores, defective = np.array([seen.score for seen in predictions]), is_defective(samples, bundle.manifest)
-    good, bad = scores[~defective], scores[defective]
+    scores = np.array([seen.score for seen in predictions])
+    defective = is_defective(samples, bundle.manifest)
+    good = scores[~defective]
+    bad = scores[defective]
     if false_rejects is not None:
         value = thresholds.for_false_rejects(good, false_rejects)
     elif missed is not None:

@@ -197,7 +197,8 @@ def _draw(
     from appliance.imaging.projection import chart
 
     if angles:
-        half, titles = (grid.y.stop - grid.y.start) / 2, [f"from {angle:g} degrees" for angle in angles]
+        half = (grid.y.stop - grid.y.start) / 2
+        titles = [f"from {angle:g} degrees" for angle in angles]
         across = Axis(-half, half, grid.y.size)
         pixels = chart(views(volume, grid, angles), titles, grid.x, across, range_db, not raw, "across")
     elif grid.z.size > 1 and 1 in grid.shape[:2]:
@@ -256,7 +257,9 @@ def import_command(
             f"cables explain that, check the pitches, 'samples' and the slope in {rig_path}.",
             err=True,
         )
-    shape, gains_db, phases_deg = found.scan.echo.shape, 20 * np.log10(np.abs(found.gains)), np.angle(found.gains, True)
+    shape = found.scan.echo.shape
+    gains_db = 20 * np.log10(np.abs(found.gains))
+    phases_deg = np.angle(found.gains, True)
     if as_json:
         names = "conjugate", "range_offset_m", "depth_m", "lost_chirps", "max_range_m", "lanes"
         line = {name: getattr(found, name) for name in names}
@@ -304,7 +307,8 @@ def calibrate(plate: Path, empty: Path, distance: float | None, out: Path, as_js
         raise InputError(f"{plate} and {empty}: {error}") from None
     result.save(out)
     alive = result.gain != 0
-    gain_db, phase_deg = np.std(20 * np.log10(np.abs(result.gain[alive]))), np.std(np.angle(result.gain[alive], True))
+    gain_db = np.std(20 * np.log10(np.abs(result.gain[alive])))
+    phase_deg = np.std(np.angle(result.gain[alive], True))
     delay_ps = 1e12 * np.std(result.delay_s[alive])
     warning = result.fault(result.crosstalk, len(scans[1].echo))
     if as_json:

@@ -180,10 +180,8 @@ def page_command(file: Path, screen: str | None, launcher: Path | None, look_onl
     if (path := f"/{screen or ''}") not in BY_KIND[config.kind]:
         screens = ", ".join(known[1:] for known in BY_KIND[config.kind] if known != "/")
         raise InputError(f"--screen {screen}: a {config.kind} has no such page. Give one of {screens}, or none.")
-    address, tokens = (
-        _address(file, config.journal.path) + path,
-        read_tokens(token_path(config.web, config.journal.path)),
-    )
+    address = _address(file, config.journal.path) + path
+    tokens = read_tokens(token_path(config.web, config.journal.path))
     if launcher is not None:
         token = tokens.viewer if look_only or screen == "person" else tokens.operator
         target = html.escape(f"{address}#token={quote(token, safe='')}")

@@ -33,7 +33,8 @@ def calibrate_command(
     picture: Path, diameter_mm: float, base: str | None, angles: str, mirrored: str, as_json: bool
 ) -> None:
     """Find the four strips and the scale in a PICTURE of a gauge pin, and print a station file's `views`."""
-    order, flipped = angles.split(","), set(mirrored.split(",")) - {"none"}
+    order = angles.split(",")
+    flipped = set(mirrored.split(",")) - {"none"}
     if sorted(order) != sorted(_ANGLES) or not flipped <= set(_ANGLES):
         raise click.UsageError("--angles takes each of 0,90,180,270 once, and --mirrored some of them or 'none'.")
     import yaml
@@ -122,7 +123,8 @@ def record_command(
         raise InputError(f"{out}: is not empty, and two recordings must not mix. Give a new folder.")
     number = config.job if job is None else job
     with naming(station):
-        chosen, source = in_force(config).numbered(number), config.camera.open()
+        chosen = in_force(config).numbered(number)
+        source = config.camera.open()
         source.expose(chosen.exposure_us)
         takes = capture(source, out, frames, wait, every or (None if source.has_identity else 1))
     try:
@@ -130,7 +132,8 @@ def record_command(
             inspector = ImageInspector(chosen, config.views, config.threads)
             inspector.require_sensor(all(take.simulated for take in takes))
             for take, inspection in inspect_takes(inspector, out, takes):
-                take.verdict, take.score = inspection.verdict, inspection.score
+                take.verdict = inspection.verdict
+                take.score = inspection.score
     except InputError as error:
         click.echo(f"The frames were not judged: {error}", err=True)
     write_index(out, (take.model_copy(update={"job": number}) for take in takes))
@@ -258,7 +261,8 @@ def check(station: Path, model: str | None, samples: Path | None, job: int | Non
             samples = config.challenge.sets[number].samples
         if samples is None:
             raise InputError("has no 'challenge' section. Add one, or give --samples FOLDER.")
-    stored, mistakes = read_set(samples, scans=config.challenge_procedure.phantoms), 0
+    stored = read_set(samples, scans=config.challenge_procedure.phantoms)
+    mistakes = 0
     with naming(station):
         if model:
             config = with_candidate(config, number, model)

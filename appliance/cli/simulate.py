@@ -33,7 +33,8 @@ def demo_command(kind: str | None, out: Path | None, seed: int, as_json: bool) -
     from appliance.sim.scorecard import describe, score
 
     out = out or Path(tempfile.mkdtemp(prefix="linesift-demo-"))
-    names, cards = [kind] if kind else list(SHOWS), {}
+    names = [kind] if kind else list(SHOWS)
+    cards = {}
     for name in reversed(names):  # The kiosk leaves a core idle for long enough to compile the line's kernels.
         what, items, share = SHOWS[name]
         click.echo(f"Running the {name}: {items} {what}.", err=True)

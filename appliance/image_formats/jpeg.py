@@ -62,7 +62,8 @@ def _layout(data: bytes, at: int) -> _Layout:
     layout = _Layout()
     try:
         while found := _MARKER.search(data, at):
-            marker, at = found[1][0], found.end()
+            marker = found[1][0]
+            at = found.end()
             if marker == _END:
                 if layout.missing > 0 or not layout.shape:
                     break

@@ -43,7 +43,8 @@ def _pnm_pages(data: bytes) -> Iterator[np.ndarray]:
 
 def _png_chunks(data: bytes) -> dict[bytes, bytes]:
     """The first bytes of each chunk ahead of the pixels."""
-    chunks, at = {}, 8
+    chunks = {}
+    at = 8
     while (name := data[at + 4 : at + 8]).isalpha() and name != b"IDAT":
         length = int.from_bytes(data[at : at + 4])
         chunks[name] = data[at + 8 : at + 8 + min(length, 4)]
@@ -52,7 +53,8 @@ def _png_chunks(data: bytes) -> dict[bytes, bytes]:
 
 
 def _decode(data: bytes, animated: bool) -> list[np.ndarray]:
-    stored, flags = np.frombuffer(data, np.uint8), cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH
+    stored = np.frombuffer(data, np.uint8)
+    flags = cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH
     try:
         if animated:
             done, frames = cv2.imdecodemulti(stored, flags)

@@ -199,6 +199,7 @@ def _delays(response: np.ndarray, freq_hz: np.ndarray, signed: bool) -> np.ndarr
     """Of each channel's strongest echo, to a 256th of the range resolution."""
     if len(freq_hz) < 2:
         return np.zeros(len(response))
-    size, step = 128 * len(freq_hz), abs(np.diff(freq_hz).mean())
+    size = 128 * len(freq_hz)
+    step = abs(np.diff(freq_hz).mean())
     turns = np.abs(np.fft.ifft(response[:, np.argsort(freq_hz)], size)).argmax(1) / size
     return (turns - signed * np.round(turns)) / step

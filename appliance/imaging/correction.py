@@ -45,7 +45,8 @@ def remove_background(survey: Survey) -> tuple[Scan, float | None]:
         return survey.scan, None
     rest = rests[found[-1]]
     rest_power = range_profile(rest, survey.aperture.freq_hz)[1].max() if _has_range(survey) else 0.0
-    echo, plates = survey.scan.echo, []
+    echo = survey.scan.echo
+    plates = []
     for kind in KINDS[: found[-1] + 1]:
         part = static_part(echo, survey.pairs, kind)
         echo = subtract(echo, part)
@@ -77,7 +78,8 @@ def _is_background(survey: Survey, kind: str, part: np.ndarray, rest: np.ndarray
 
 
 def _suits_a_plate(survey: Survey, echo_range: float, power: float, rest_power: float) -> bool:
-    aperture, target = survey.aperture, survey.target
+    aperture = survey.aperture
+    target = survey.target
     period, nearest = range_period(aperture.freq_hz), nearest_range(aperture.wavelength)
     at_antennas = abs(wrapped(echo_range, period)) < nearest
     if target is None:
@@ -153,7 +155,8 @@ def clean(scan: Scan, empty: Scan | None = None, keep_background: bool = False, 
     if not keep_background:
         scan, level_db = remove_background(survey)
         if level_db is not None:
-            target, survey = survey.target, Survey(scan)
+            target = survey.target
+            survey = Survey(scan)
             survey.target = target
             notes.append(f"a static background was removed, {level_db:+.0f} dB against the rest")
     return Cleaned(survey.scan, notes, survey)
@@ -168,7 +171,8 @@ def find_correction(survey: Survey, keep_ranges: bool = False) -> Correction | N
 
 def subtract_empty(scan: Scan, empty: Scan) -> Scan:
     """An empty scan of the same positions is subtracted at each, with the room in it. Of any other, the mean row is."""
-    ours, its = scan.aperture, empty.aperture
+    ours = scan.aperture
+    its = empty.aperture
     if its.shape[2] != ours.shape[2] or not np.allclose(its.freq_hz, ours.freq_hz, rtol=1e-6):
         raise InputError(
             "the empty scan has other frequencies. Record it alike, and give raw captures to 'linesift import --empty'."

@@ -83,18 +83,23 @@ def add_by_tile(
     Three short loops over a batch, and not one long one, so that each keeps all it needs in registers. Between them
     lie the scratch arrays `centre_paths[BATCH]`, `notes[10, BATCH]` and `paths[BATCH, TILE]`.
     """
-    positions, width, density, shrink = antennas.shape[1], table.shape[1], 1 / spacing, np.float32(1 / radius)
+    positions = antennas.shape[1]
+    width = table.shape[1]
+    density = 1 / spacing
+    shrink = np.float32(1 / radius)
     for low in range(0, positions, BATCH):
         count = positions - low if positions - low < BATCH else BATCH
         for tile in range(len(centres)):
             x, y, z = peek(centres, 3 * tile), peek(centres, 3 * tile + 1), peek(centres, 3 * tile + 2)
             for leg in range(legs):
-                at, row = 3 * leg * positions + low, 5 * leg * BATCH
+                at = 3 * leg * positions + low
+                row = 5 * leg * BATCH
                 for i in range(count):
                     dx, dy = x - peek(antennas, at + i), y - peek(antennas, at + positions + i)
                     dz = z - peek(antennas, at + 2 * positions + i)
                     square = dx * dx + dy * dy + dz * dz + 1e-12
-                    length, inverse = math.sqrt(square), np.float32(1) / np.float32(square)
+                    length = math.sqrt(square)
+                    inverse = np.float32(1) / np.float32(square)
                     poke(notes, row + i, np.float32(dx) * inverse)
                     poke(notes, row + BATCH + i, np.float32(dy) * inverse)
                     poke(notes, row + 2 * BATCH + i, np.float32(dz) * inverse)
@@ -122,7 +127,8 @@ def add_by_tile(
 
             total = load(sums, 2 * tile * TILE, TILE), load(sums, (2 * tile + 1) * TILE, TILE)
             for i in range(count):
-                at, part = np.int64(peek(centre_paths, i)), load(paths, i * TILE, TILE) * shrink
+                at = np.int64(peek(centre_paths, i))
+                part = load(paths, i * TILE, TILE) * shrink
                 re, im = fill(peek(table, at), TILE), fill(peek(table, at + 1), TILE)
                 for term in range(1, terms):
                     re, im = re * part + peek(table, at + 2 * term), im * part + peek(table, at + 2 * term + 1)
@@ -149,7 +155,10 @@ def add_by_voxel(
 
     `offsets[3, TILE]` and the scratch `paths[TILE]` are float64. `notes[4, TILE]` is float32 scratch.
     """
-    positions, width, density, last = antennas.shape[1], table.shape[1], 1 / spacing, (nodes - 1) * spacing
+    positions = antennas.shape[1]
+    width = table.shape[1]
+    density = 1 / spacing
+    last = (nodes - 1) * spacing
     for low in range(0, positions, BATCH):
         for tile in range(len(centres)):
             total = load(sums, 2 * tile * TILE, TILE), load(sums, (2 * tile + 1) * TILE, TILE)
@@ -210,9 +219,14 @@ class ExactReconstructor:
     geometry = "any"
 
     def __init__(self, aperture: Aperture, grid: Grid, weights: Weights, threads: int, reason: str) -> None:
-        self.aperture, self.grid, self.threads, self.reason = aperture, grid, threads, reason
+        self.aperture = aperture
+        self.grid = grid
+        self.threads = threads
+        self.reason = reason
         self.runs = pieces(aperture.shape[0], -(-aperture.shape[0] // 64))
-        tx, rx, wavelength = aperture.tx_m.reshape(-1, 3), aperture.rx_m.reshape(-1, 3), aperture.wavelength
+        tx = aperture.tx_m.reshape(-1, 3)
+        rx = aperture.rx_m.reshape(-1, 3)
+        wavelength = aperture.wavelength
         if len(tx) * math.prod(grid.shape) > MAX_TERMS:
             raise InputError(
                 f"the exact sum of {len(tx):,} positions into {math.prod(grid.shape):,} voxels would take hours "
@@ -233,8 +247,10 @@ class ExactReconstructor:
         middle = (np.array(self._tile) - 1) / 2
         self._centres = np.ascontiguousarray((_indices(self._counts) * self._tile + middle) * steps * scale)
         offsets = np.resize((_indices(self._tile) - middle) * steps * scale, (TILE, 3))
-        self._offsets, self._factors = np.ascontiguousarray(offsets.T), aligned(4, TILE)
-        self._factors[:3], self._factors[3] = 2 * offsets.T, (offsets**2).sum(1)
+        self._offsets = np.ascontiguousarray(offsets.T)
+        self._factors = aligned(4, TILE)
+        self._factors[:3] = 2 * offsets.T
+        self._factors[3] = (offsets**2).sum(1)
         origin = np.array([axis.start for axis in grid.axes])
         self._antennas = np.ascontiguousarray(np.r_[(tx - origin).T, (rx - origin).T] * scale)
         self._weights = weights.positions.ravel().astype(np.float32)
@@ -281,14 +297,17 @@ class ExactReconstructor:
         return aligned(min(positions, max(TABLE_FLOATS // width, 16)), width)
 
     def _add(self, samples: np.ndarray, positions: slice, sums: np.ndarray, table: np.ndarray) -> None:
-        samples, weights, antennas = samples[positions], self._weights[positions], self._antennas[:, positions].copy()
+        samples = samples[positions]
+        weights = self._weights[positions]
+        antennas = self._antennas[:, positions].copy()
         nodes = self._first, self._spacing
 
         def fit(some: slice) -> None:
             fit_samples(samples[some], weights[some], self._basis, table[some])
 
         def accumulate(some: slice) -> None:
-            given, out = (table, antennas, self._centres[some]), sums[some]
+            given = (table, antennas, self._centres[some])
+            out = sums[some]
             if self._by_voxel:
                 scratch = np.empty(TILE), aligned(4, TILE)
                 add_by_voxel(*given, self._offsets, *nodes, self._nodes, self._legs, *scratch, out)

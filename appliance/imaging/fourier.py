@@ -30,7 +30,8 @@ class Fourier:
     """Unscaled, with `exp(sign * 2j*pi*k*n/size)`. `size` must be one that `fast_size` gives."""
 
     def __init__(self, size: int, sign: int) -> None:
-        self._size, radices = size, []
+        self._size = size
+        radices = []
         self._roots = np.exp(sign * 2j * np.pi * np.arange(size) / size).astype(np.complex64).view(np.float32)
         for radix in RADICES:
             while size % radix == 0:
@@ -58,13 +59,16 @@ def _turned(values: Any, roots: np.ndarray, root: int) -> Any:
 @njit(inline="always")
 def _butterfly(blocks: np.ndarray, roots: np.ndarray, first: int, part: int, out: int, stride: int, root: int) -> None:
     """Of radix 4, from rows `part` apart to rows `stride` apart."""
-    width, sign = blocks.shape[2], peek(roots, 2 * part + 1)
+    width = blocks.shape[2]
+    sign = peek(roots, 2 * part + 1)
     for column in range(0, width, NARROW):
-        at, step = first * width + column, part * width
+        at = first * width + column
+        step = part * width
         a, b = load(blocks, at, NARROW), load(blocks, at + step, NARROW)
         c, d = load(blocks, at + 2 * step, NARROW), load(blocks, at + 3 * step, NARROW)
         across = times_i(b - d) * sign
-        at, step = out * width + column, stride * width
+        at = out * width + column
+        step = stride * width
         store(blocks, at, (a + c) + (b + d))
         store(blocks, at + step, _turned((a - c) + across, roots, root))
         store(blocks, at + 2 * step, _turned((a + c) - (b + d), roots, 2 * root))
@@ -74,7 +78,9 @@ def _butterfly(blocks: np.ndarray, roots: np.ndarray, first: int, part: int, out
 @kernel
 def _transform(blocks: np.ndarray, roots: np.ndarray, radices: np.ndarray) -> None:
     _, size, width = blocks.shape
-    source, target, stride = 0, size, 1
+    source = 0
+    target = size
+    stride = 1
     for radix in radices:
         part = size // radix
         for row in range(part):

@@ -70,7 +70,8 @@ class Profiles(NamedTuple):
         Where far more is static than varies, a peak may be a plate's marks or only a background's flutter. The best of
         those is offered too, but it keeps no other out.
         """
-        found, floor = peaks(self.moving), noise_floor(self.moving)
+        found = peaks(self.moving)
+        floor = noise_floor(self.moving)
         away = np.abs(wrapped(self.ranges[found], self.ranges[1] * len(self.ranges)))
         worth = (self.moving[found] - floor) / np.minimum(1 + (away / (3 * size)) ** 4, MOST_DISCOUNT)
         worth[away < nearest_range(wavelength)] *= WEAKEST_CANDIDATE

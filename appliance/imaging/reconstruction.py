@@ -58,7 +58,8 @@ def plan(
         raise InputError(f"there is no imaging method '{method}'. Choose from {', '.join(METHODS)}.")
     if beam_deg is not None and not 0 < beam_deg <= 90:
         raise InputError(f"a beam of {beam_deg} degrees is impossible. Give its half-angle, above 0 and up to 90.")
-    weights, reason = weigh(aperture, window), "it was asked for"
+    weights = weigh(aperture, window)
+    reason = "it was asked for"
     # Numba takes half a second to import, which code that only reads scans should not pay.
     from appliance.imaging.exact import ExactReconstructor
     from appliance.imaging.sampling import Sampling, look_limit
@@ -95,9 +96,12 @@ class Stream:
         threads: int = 2,
         beam_deg: float | None = None,
     ) -> None:
-        self.aperture, self.grid = aperture, grid
+        self.aperture = aperture
+        self.grid = grid
         self._reconstructor = reconstructor = plan(aperture, grid, method, window, threads, beam_deg, early=True)
-        self.method, self.geometry, self.reason = reconstructor.method, reconstructor.geometry, reconstructor.reason
+        self.method = reconstructor.method
+        self.geometry = reconstructor.geometry
+        self.reason = reconstructor.reason
         self._make_room()
 
     def twin(self) -> "Stream":

@@ -25,7 +25,10 @@ class ReferenceRig:
 
 def rig(kind: str, height: int = 400, width: int = 144, frequencies: int = 64) -> ReferenceRig:
     """A scanner whose scene is `height` by `width` steps of 5 mm. The defaults give the full size."""
-    x, y, z, aim = np.arange(height)[:, None] * PITCH, np.arange(width) * PITCH, 0.0, np.array([0, 0, 1.0])
+    x = np.arange(height)[:, None] * PITCH
+    y = np.arange(width) * PITCH
+    z = 0.0
+    aim = np.array([0, 0, 1.0])
     grid = Grid((0, x[-1, 0], height), (0, y[-1], width), (0.3, 0.6875, 32))
     if kind == "ramped":
         ramp = height * 3 // 20

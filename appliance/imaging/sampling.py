@@ -111,7 +111,10 @@ class Sampling:
     """The modes along x and the ranges from each line at which one job is computed."""
 
     def __init__(self, sweep: Sweep, wavenumbers: np.ndarray, grid: Grid, look: float) -> None:
-        self.sweep, self.wavenumbers, self.grid, self.look = sweep, wavenumbers, grid, look
+        self.sweep = sweep
+        self.wavenumbers = wavenumbers
+        self.grid = grid
+        self.look = look
         low, high = 2 * wavenumbers.min(), 2 * wavenumbers.max()
         self.half_gaps = np.abs(sweep.tx[:, 0] - sweep.rx[:, 0]) / 2
         tx, rx = (np.hypot(distance_bounds(at[:, 1:], grid.axes[1:]), self.half_gaps) for at in (sweep.tx, sweep.rx))
@@ -153,7 +156,8 @@ class Sampling:
         highest = np.sqrt(np.maximum(high**2 - np.maximum(edges[:-1] - slack, 0) ** 2, lowest**2))
         self.carriers = (lowest + highest) / 2
         """Radians a metre of range, taken out of each block's profiles so that they vary slowly."""
-        middle, along = (low + high) / 2, (edges[1:] + edges[:-1]) / 2
+        middle = (low + high) / 2
+        along = (edges[1:] + edges[:-1]) / 2
         self.lags = middle - np.sqrt(np.maximum(middle**2 - along**2, middle**2 * (1 - self.sine**2)))
         self.step = min(2 * PHASE_STEP / float((highest - lowest).max()), nearest / 16)
         self.first = nearest - 1.5 * self.step
@@ -177,9 +181,11 @@ class Sampling:
         """A pair is summed as one antenna at its mean range, with one correction a block for unequal ranges."""
         y, z = (np.linspace(*axis.bounds, 9) for axis in grid.axes[1:])
         out, back = (np.hypot(y[:, None, None] - at[:, 1], z[:, None] - at[:, 2]) for at in (sweep.tx, sweep.rx))
-        mean, uneven = (out + back) / 2, np.abs(out - back) / 2
+        mean = (out + back) / 2
+        uneven = np.abs(out - back) / 2
         sine = np.minimum(self.reach / np.hypot(self.reach, mean), self.look)
-        cosine, high = np.sqrt(1 - sine**2), 2 * self.wavenumbers.max()
+        cosine = np.sqrt(1 - sine**2)
+        high = 2 * self.wavenumbers.max()
         # What a block's one correction misses: the spread of its modes and frequencies, and the next order in angle.
         missed = np.pi * HALF / self.period * sine / cosine + (1 - cosine) * (np.ptp(self.wavenumbers) + high * sine**2)
         along = high * self.half_gaps * sine * cosine * (self.half_gaps * sine / 2 + uneven * cosine)
@@ -189,7 +195,9 @@ class Sampling:
             raise UnfitError(f"transmitters are so far from their receivers that phases would err by {error:.1f} rad")
 
     def _require_thrift(self, sweep: Sweep, grid: Grid) -> None:
-        lines, count, pixels = len(sweep.tx), len(self.wavenumbers), grid.y.size * grid.z.size
+        lines = len(sweep.tx)
+        count = len(self.wavenumbers)
+        pixels = grid.y.size * grid.z.size
         needed = 4 * self.blocks * (self.ranges * count * WIDTH + (lines * count + pixels) * PAIR)
         if needed > MAX_BYTES or self.ranges > 1 << 13:
             raise UnfitError("the grid is so deep that its tables would be too large")

@@ -87,7 +87,8 @@ class Aperture:
 
     def __init__(self, freq_hz: ArrayLike, tx_m: ArrayLike, rx_m: ArrayLike) -> None:
         self.freq_hz = _frequencies(np.asarray(freq_hz))
-        self.tx_m, self.rx_m = _positions("tx_m", np.asarray(tx_m)), _positions("rx_m", np.asarray(rx_m))
+        self.tx_m = _positions("tx_m", np.asarray(tx_m))
+        self.rx_m = _positions("rx_m", np.asarray(rx_m))
         if self.tx_m.shape != self.rx_m.shape:
             raise InputError(
                 f"'tx_m' has shape {self.tx_m.shape} but 'rx_m' {self.rx_m.shape}. Give both for every row and channel."
@@ -134,13 +135,15 @@ class Scan:
         if echo.dtype.kind != "c":
             raise InputError(f"'echo' is {echo.dtype}, not complex. Store I + 1j * Q.")
         with np.errstate(over="ignore"):
-            self.echo, self.aperture = np.ascontiguousarray(echo, np.complex64), aperture
+            self.echo = np.ascontiguousarray(echo, np.complex64)
+            self.aperture = aperture
         _require_finite("echo", self.echo, "Set lost samples to 0, or record the scan again.")
 
 
 def phasors(radians: np.ndarray) -> np.ndarray:
     """complex64 `exp(1j * radians)`. NumPy's complex exponential is ten times slower."""
-    single, result = radians.astype(np.float32), np.empty(radians.shape, np.complex64)
+    single = radians.astype(np.float32)
+    result = np.empty(radians.shape, np.complex64)
     result.real = np.cos(single)
     result.imag = np.sin(single)
     return result

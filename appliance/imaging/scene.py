@@ -95,7 +95,8 @@ def _echoes(survey: Survey) -> tuple[np.ndarray, np.ndarray]:
 
 def _depths(survey: Survey, level: float, reach: float) -> tuple[float, float]:
     """The least and the greatest depth of the object, and of what echoes nearly as strongly around it."""
-    aperture, target = survey.aperture, survey.target
+    aperture = survey.aperture
+    target = survey.target
     cell, period = range_cell(aperture.freq_hz), range_period(aperture.freq_hz)
     if aperture.shape[2] < 4 or (target and cell > COARSEST_CELL and len(survey.sides) == 2):
         if target is None:
@@ -121,7 +122,8 @@ def _depths(survey: Survey, level: float, reach: float) -> tuple[float, float]:
 def _strongest_range(survey: Survey, ranges: np.ndarray, power: np.ndarray) -> float:
     """For a scan in which nothing focuses: a plate, a smooth body, or an object too far for the aperture."""
     aperture = survey.aperture
-    period, found = range_period(aperture.freq_hz), peaks(power)
+    period = range_period(aperture.freq_hz)
+    found = peaks(power)
     nearest = max(nearest_range(aperture.wavelength), range_cell(aperture.freq_hz) / 2)
     found = found[np.abs(wrapped(ranges[found], period)) > nearest]
     if not len(found) or power[found[0]] < max(0.3 * noise_floor(survey.profiles[1]), 1e-3 * power.max()):
@@ -142,17 +144,20 @@ def _slab(survey: Survey) -> Span:
 
 def _section(survey: Survey) -> Span:
     near, far = _depths(survey, RAIL_LEVEL, RAIL_REACH)
-    near, far = max(0.7 * near, nearest_range(survey.aperture.wavelength)), 1.2 * far
+    near = max(0.7 * near, nearest_range(survey.aperture.wavelength))
+    far = 1.2 * far
     return near, far, int(np.clip(4 * (far - near) / range_cell(survey.aperture.freq_hz), *SECTION_POINTS))
 
 
 def _across(survey: Survey, axis: int, near: float, far: float) -> Span:
     """The aperture's face, widened at the same step to take in an object that lies beside it."""
-    along, is_rail = survey.aperture.centres[..., axis], len(survey.sides) == 1
+    along = survey.aperture.centres[..., axis]
+    is_rail = len(survey.sides) == 1
     if is_rail and axis not in survey.sides:
         return float(along.mean()), float(along.mean()), 1
     start, stop, count = _lateral(survey.aperture, axis, near if is_rail else (near + far) / 2)
-    low, high = start, stop
+    low = start
+    high = stop
     if is_rail:  # A section is cheap, so it spans a wide beam.
         half = 0.3 * (near + far)
         low, high = min(low, along.mean() - half), max(high, along.mean() + half)
@@ -171,7 +176,8 @@ def _across(survey: Survey, axis: int, near: float, far: float) -> Span:
 
 def _lateral(aperture: Aperture, axis: int, depth: float) -> Span:
     """The aperture's own extent, widened where it is too short to resolve much, at about two points a cell."""
-    along, wavelength = aperture.centres[..., axis], aperture.wavelength
+    along = aperture.centres[..., axis]
+    wavelength = aperture.wavelength
     low, high = float(along.min()), float(along.max())
     if high - low < wavelength / 4:
         return (low + high) / 2, (low + high) / 2, 1

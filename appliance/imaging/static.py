@@ -62,7 +62,8 @@ def subtract(echo: np.ndarray, part: np.ndarray) -> np.ndarray:
 
 def split(echo: np.ndarray, pairs: np.ndarray) -> tuple[list[np.ndarray], list[np.ndarray]]:
     """The static part of each of KINDS, and what is left after each. A finer kind that holds little is left at zero."""
-    parts, rests = [], []
+    parts = []
+    rests = []
     for kind in KINDS:
         if kind == "pair" or _share_of_means(echo, pairs, kind) > NEGLIGIBLE:
             parts.append(static_part(echo, pairs, kind))
@@ -115,7 +116,8 @@ def _median(spectra: np.ndarray, priors: np.ndarray) -> np.ndarray:
     present = ~lost(spectra)
     scale = np.float32(max(np.abs(spectra).max(), 1e-30))
     away = np.ascontiguousarray(spectra / scale).view(np.float32)
-    centre, weights = np.zeros(away.shape[1:], np.float32), present * priors[:, None]
+    centre = np.zeros(away.shape[1:], np.float32)
+    weights = present * priors[:, None]
     for _ in range(_ROUNDS):
         step = np.einsum("ng,ngf->gf", weights, away) / np.maximum(weights.sum(0), 1e-30)[:, None]
         centre += step

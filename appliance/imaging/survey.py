@@ -82,11 +82,13 @@ class Face:
     """The part of an aperture's face where `field`, `[rows, channels]`, is strongest, as even cells."""
 
     def __init__(self, aperture: Aperture, sides: list[int], field: np.ndarray) -> None:
-        centres, power = aperture.centres.reshape(-1, 3), np.square(np.abs(field.ravel()), dtype=float)
+        centres = aperture.centres.reshape(-1, 3)
+        power = np.square(np.abs(field.ravel()), dtype=float)
         self._wavelength = aperture.wavelength
         self.middle = np.average(centres[:, :2], 0, power + 1e-300)
         """x and y about which the echo is strongest."""
-        self.shape, self._steps = [1, 1], [1.0, 1.0]
+        self.shape = [1, 1]
+        self._steps = [1.0, 1.0]
         places = np.zeros((2, len(centres)))
         for axis in sides:
             most = round(MOST_CELLS ** (1 / len(sides)))
@@ -104,7 +106,8 @@ class Face:
 
     def _lay(self, along: np.ndarray, power: np.ndarray, most: int) -> tuple[np.ndarray, int, float]:
         """Each position's place in cells, the number of cells, and their step: a whole number of the scan's own."""
-        pitch, span = usual_step(along), float(np.ptp(along))
+        pitch = usual_step(along)
+        span = float(np.ptp(along))
         pitch = span / round(span / pitch)
         step = pitch * max(1, round(FINEST_STEP * self._wavelength / pitch))
         step = max(step, span / (1 << 20))
@@ -118,7 +121,8 @@ class Face:
         """Of `field` as one antenna on one plane would have seen it, for an object at about `depth`."""
         detour = np.sqrt(4 * depth**2 + self._gaps) - 2 * depth - 2 * self._heights
         values = field.ravel()[self._used] * phasors(wavenumber * detour)
-        cells, size = self._cells.ravel(), math.prod(self.shape)
+        cells = self._cells.ravel()
+        size = math.prod(self.shape)
         real, imaginary = (np.bincount(cells, (self._weights * x).ravel(), size) for x in (values.real, values.imag))
         spectrum = np.fft.fft2((real + 1j * imaginary).reshape(self.shape).astype(np.complex64))
         looks = np.linalg.norm(self._along, axis=0) / (2 * wavenumber)
@@ -157,7 +161,9 @@ class Face:
         return Focus(bool(sign), float(finer[fine.argmax()]), float(margins.max()))
 
     def _scores(self, field: np.ndarray, wavenumber: float, depths: np.ndarray) -> np.ndarray:
-        slant, spectra, scores = self.slant(wavenumber), {}, []
+        slant = self.slant(wavenumber)
+        spectra = {}
+        scores = []
         spread = wavenumber * float(np.ptp(self._gaps)) / 4 / BISTATIC_STEP
         for depth in depths:
             if (key := round(spread / depth)) not in spectra:
@@ -229,7 +235,8 @@ class Survey:
     def __init__(self, scan: Scan, offsets: tuple[float, float] = (0, 0)) -> None:
         """`offsets` are the least and the greatest range offset that would be no surprise."""
         self._offsets = offsets
-        self.scan, self.aperture = scan, scan.aperture
+        self.scan = scan
+        self.aperture = scan.aperture
         rows, channels, count = scan.echo.shape
         positions = int(np.clip(SAMPLE_VALUES // count, *SAMPLE_POSITIONS))
         some_channels = spread(channels, positions // min(rows, SAMPLE_ROWS))
@@ -328,13 +335,15 @@ class Survey:
 
     def _offset(self, face: Face, focus: Focus, echo_range: float) -> float:
         """From the phase between the focused pictures of two bands, which oblique looks do not lengthen."""
-        count, period = self.aperture.shape[2], range_period(self.aperture.freq_hz)
+        count = self.aperture.shape[2]
+        period = range_period(self.aperture.freq_hz)
         if count < 2:
             return 0.0
         width = min(self._gate_samples(echo_range), count // 2)
         # Bands this far apart tell offsets apart over a span as long as the depth.
         apart = int(np.clip(period / focus.depth, 1, count - width))
-        pictures, wavenumbers = [], []
+        pictures = []
+        wavenumbers = []
         for shift in (-apart, apart):
             field, _, wavenumber = self._hologram(self._band(width, shift), echo_range)
             pictures.append(face.focused(field.conj() if focus.conjugate else field, wavenumber, focus.depth))

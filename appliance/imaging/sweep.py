@@ -98,7 +98,8 @@ def _normal(centred: np.ndarray) -> np.ndarray:
 def find_sweep(aperture: Aperture) -> Sweep:
     """The arrangement that the antennas stray least from. Raises UnfitError if the aperture is no sweep."""
     antennas = np.concatenate([aperture.tx_m.reshape(-1, 3).T, aperture.rx_m.reshape(-1, 3).T])
-    least, best = np.inf, None
+    least = np.inf
+    best = None
     for order, lines_are_rows in _arrangements(aperture):
         if order.shape[1] < MIN_STATIONS:
             continue
@@ -114,7 +115,8 @@ def find_sweep(aperture: Aperture) -> Sweep:
         if stray <= TOLERANCE * aperture.wavelength:
             return sweep
         if stray < 0.8 * least:  # An arrangement with more lines always fits a little better, and costs more.
-            least, best = stray, replace(sweep, strays=np.moveaxis(placed - lines[..., None], 0, -1))
+            least = stray
+            best = replace(sweep, strays=np.moveaxis(placed - lines[..., None], 0, -1))
     if best is None:
         raise UnfitError(f"neither rows nor channels take {MIN_STATIONS} steps along x")
     return best

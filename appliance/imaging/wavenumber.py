@@ -41,9 +41,15 @@ class WavenumberReconstructor:
 
     def __init__(self, aperture: Aperture, sampling: Sampling, weights: Weights, edge: float, threads: int) -> None:
         """`edge` is `Sampling.edge`, of the whole scan if this is a part. It counts only if the weights taper looks."""
-        sweep, grid, look = sampling.sweep, sampling.grid, sampling.look
-        self.aperture, self.grid, self.threads, self.geometry = aperture, grid, threads, sweep.geometry
-        self._sampling, self._edge = sampling, edge if weights.look else 0.0
+        sweep = sampling.sweep
+        grid = sampling.grid
+        look = sampling.look
+        self.aperture = aperture
+        self.grid = grid
+        self.threads = threads
+        self.geometry = sweep.geometry
+        self._sampling = sampling
+        self._edge = edge if weights.look else 0.0
         self.runs = pieces(aperture.shape[0], 3 * LINES if sweep.lines_are_rows else aperture.shape[0])
         self.reason = (
             f"{self.geometry} aperture: {len(sweep.tx)} lines along x at a pitch of {sweep.pitch * 1e3:.3g} mm, "
@@ -51,7 +57,8 @@ class WavenumberReconstructor:
         )
         if sweep.strays is not None:
             self.reason += f", with positions up to {np.abs(sweep.strays).max() * 1e3:.2f} mm off corrected by phase"
-        modes, stations = sampling.modes, sweep.stations[sampling.used]
+        modes = sampling.modes
+        stations = sweep.stations[sampling.used]
         self._in = fit_lattice(stations - stations[0], sampling.period, modes)
         self._out = fit_lattice(grid.x.points - grid.x.start, sampling.period, modes)
         self._forward, self._inverse = Fourier(self._in.size, -1), Fourier(self._out.size, 1)
@@ -102,13 +109,17 @@ class WavenumberReconstructor:
         self._restore(sums, np.zeros((self.grid.x.size, 2), np.float32), slice(0, 1))
 
     def _transform(self, samples: np.ndarray, lines: range, ties: int | None = None) -> None:
-        lattice, width = self._in, samples.shape[1]
-        cells, blocks = self._sampling.modes % lattice.size, self._forward.blocks(width // 2)
+        lattice = self._in
+        width = samples.shape[1]
+        cells = self._sampling.modes % lattice.size
+        blocks = self._forward.blocks(width // 2)
         for line in lines:
             blocks[0].fill(0)
-            source, rows = samples, self._samples[line, :ties]
+            source = samples
+            rows = self._samples[line, :ties]
             if self._sampling.extra_paths is not None and ties is None:
-                source, rows = self._straightened(samples, line), self._in.points
+                source = self._straightened(samples, line)
+                rows = self._in.points
             kernels.mix(source, rows, self._weights[line], blocks[0], lattice.cells, 0, width)
             kernels.pack(self._forward(blocks), cells, self._factors[line], self._spectra, line)
 
@@ -122,7 +133,8 @@ class WavenumberReconstructor:
     def _solve(self, plane: np.ndarray, block: int, lines: range) -> None:
         sampling = self._sampling
         # An odd number of ranges keeps the lines' profiles from sharing cache sets.
-        profiles, notes = aligned(LINES, sampling.ranges + 1, PAIR), aligned(LINES, 4, WIDTH)
+        profiles = aligned(LINES, sampling.ranges + 1, PAIR)
+        notes = aligned(LINES, 4, WIDTH)
         carrier, lag = (radians[block] * sampling.step / (2 * np.pi) for radians in (sampling.carriers, sampling.lags))
         nearest = sampling.first / sampling.step
         if lines.start == 0:
@@ -148,7 +160,8 @@ class WavenumberReconstructor:
 
     def _restore(self, sums: np.ndarray, columns: np.ndarray, part: slice) -> None:
         lattice = self._out
-        cells, weights = self._sampling.modes % lattice.size, lattice.weights.astype(np.float32)
+        cells = self._sampling.modes % lattice.size
+        weights = lattice.weights.astype(np.float32)
         blocks = self._inverse.blocks(COLUMNS)
         for first in range(part.start, part.stop, COLUMNS):
             slots = self._slots[first : min(first + COLUMNS, part.stop)]
@@ -161,12 +174,14 @@ class WavenumberReconstructor:
 
 def _filters(sampling: Sampling, band: np.ndarray, edge: float, threads: int) -> np.ndarray:
     """[blocks, ranges, F, WIDTH]: the Fourier series of the kernel along x, without each block's carrier."""
-    count, wavenumbers = sampling.blocks * HALF, 2 * sampling.wavenumbers
+    count = sampling.blocks * HALF
+    wavenumbers = 2 * sampling.wavenumbers
     highest = (wavenumbers.max() * sampling.sine + sampling.blur) * sampling.period / (2 * np.pi)
     size = 2 * fast_size(max(count, math.ceil((count + highest) / 2) + 1))
     offsets = np.arange(size // 2 + 1) * sampling.period / size
     offsets = offsets[offsets < sampling.support, None]
-    filters, fourier = aligned(sampling.blocks, sampling.ranges, len(band), WIDTH), Fourier(size, -1)
+    filters = aligned(sampling.blocks, sampling.ranges, len(band), WIDTH)
+    fourier = Fourier(size, -1)
 
     def transform(some: slice) -> None:
         distance = sampling.first + np.arange(some.start, some.stop) * sampling.step
@@ -174,7 +189,8 @@ def _filters(sampling: Sampling, band: np.ndarray, edge: float, threads: int) ->
         over = np.clip((offsets - np.minimum(sampling.reach, sampling.tangent * distance)) / sampling.roll, 0, 1)
         taper = np.cos(np.pi / 2 * over) ** 2 * np.maximum(1 - (edge * offsets / slant) ** 2, 0) ** 2
         phase = (slant - distance).astype(np.float32)[..., None] * wavenumbers.astype(np.float32)
-        blocks, columns = fourier.blocks(phase[0].size), 2 * phase[0].size
+        blocks = fourier.blocks(phase[0].size)
+        columns = 2 * phase[0].size
         for part, wave in enumerate((np.cos, np.sin)):
             tapered = wave(phase) * taper.astype(np.float32)[..., None]
             blocks[0, : len(phase), part:columns:2] = tapered.reshape(len(phase), -1)
@@ -182,7 +198,8 @@ def _filters(sampling: Sampling, band: np.ndarray, edge: float, threads: int) ->
         series = fourier(blocks)[:count, :columns].view(np.complex64).reshape(-1, HALF, *phase.shape[1:])
         turn = band * np.exp(1j * (wavenumbers - sampling.carriers[:, None, None]) * distance[:, None]) / size
         series = np.moveaxis(series * turn.astype(np.complex64)[:, None], 1, -1)
-        filters[:, some, :, :HALF], filters[:, some, :, HALF:] = series.real, series.imag
+        filters[:, some, :, :HALF] = series.real
+        filters[:, some, :, HALF:] = series.imag
 
     share(transform, pieces(sampling.ranges, -(-COLUMNS // len(band))), threads)
     for block in filters:  # Linear interpolation loses a twelfth of the second difference on average. Put it back.
@@ -195,7 +212,8 @@ def _cross_section(sweep: Sweep, sampling: Sampling, grid: Grid) -> tuple[np.nda
 
     Pixels are ordered in strips of eight along y, so that a tile is compact and reads few ranges.
     """
-    origin, step = np.array([grid.y.start, grid.z.start]), sampling.step
+    origin = np.array([grid.y.start, grid.z.start])
+    step = sampling.step
     tx, rx = ((at[:, 1:] - origin) / step for at in (sweep.tx, sweep.rx))
     lines = np.ascontiguousarray(np.c_[tx, rx, (sampling.half_gaps / step) ** 2, sweep.aims], np.float32)
     y, z = (index.ravel() for index in np.indices(grid.shape[1:]))
@@ -236,7 +254,8 @@ class NarrowReconstructor(WavenumberReconstructor):
             self.method, self.reason = self._narrow
             return super().form(echo)
         wide = self._wide()
-        self.method, self.reason = wide.method, f"the echo comes from a wide beam; {wide.reason}"
+        self.method = wide.method
+        self.reason = f"the echo comes from a wide beam; {wide.reason}"
         return wide.form(echo)
 
     def _within_beam(self, echo: np.ndarray) -> bool:
@@ -261,9 +280,13 @@ WORTHWHILE = 0.75
 class CutReconstructor:
     def __init__(self, grid: Grid, parts: list[tuple[slice, slice, WavenumberReconstructor]]) -> None:
         """Each part is its rows, the heights of the grid that they reach, and its reconstructor."""
-        self._grid, self._parts = grid, parts
-        self.runs, head = [rows for rows, _, _ in parts], parts[0][2]
-        self.method, self.geometry, self.reason = head.method, head.geometry, head.reason
+        self._grid = grid
+        self._parts = parts
+        self.runs = [rows for rows, _, _ in parts]
+        head = parts[0][2]
+        self.method = head.method
+        self.geometry = head.geometry
+        self.reason = head.reason
 
     def form(self, echo: np.ndarray) -> np.ndarray:
         sums = self.start()
@@ -286,8 +309,11 @@ class CutReconstructor:
 
 def cut_gantry(aperture: Aperture, whole: Sampling, weights: Weights, threads: int) -> CutReconstructor | None:
     """None where a cut would not pay."""
-    sweep, grid, count = whole.sweep, whole.grid, aperture.shape[0]
-    cut, x = count - round(TAIL * count), grid.x.points
+    sweep = whole.sweep
+    grid = whole.grid
+    count = aperture.shape[0]
+    cut = count - round(TAIL * count)
+    x = grid.x.points
     if sweep.lines_are_rows or len(sweep.stations) != count or count - cut < MIN_STATIONS:
         return None
     pieces = []

@@ -53,7 +53,9 @@ def mix(
     """`target[into, column : column + width] += weights * source[rows, :width]`, where `into` may repeat."""
     whole = width - width % HALF
     for tie in range(len(rows)):
-        start, at, weight = rows[tie] * source.shape[1], into[tie] * target.shape[1] + column, weights[tie]
+        start = rows[tie] * source.shape[1]
+        at = into[tie] * target.shape[1] + column
+        weight = weights[tie]
         for i in range(0, whole, HALF):
             store(target, at + i, load(target, at + i, HALF) + load(source, start + i, HALF) * weight)
         for i in range(whole, width):
@@ -64,7 +66,8 @@ def mix(
 def pack(spectrum: np.ndarray, cells: np.ndarray, factors: np.ndarray, spectra: np.ndarray, line: int) -> None:
     """One line's `spectrum[cell, 2 F]` into `spectra[block, line, F, PAIR]`, times `factors[block, PAIR]`."""
     blocks, lines, count, _ = spectra.shape
-    zero, row = fill(0, WIDTH), spectrum.shape[1]
+    zero = fill(0, WIDTH)
+    row = spectrum.shape[1]
     for block in range(blocks):
         first = (block * lines + line) * count * PAIR
         for lane in range(0, WIDTH, 4):
@@ -95,12 +98,14 @@ def pack(spectrum: np.ndarray, cells: np.ndarray, factors: np.ndarray, spectra: 
 @kernel
 def unpack(planes: np.ndarray, cells: np.ndarray, slots: np.ndarray, spectrum: np.ndarray) -> None:
     """Adds the `slots` of `planes[block, slot, PAIR]` into `spectrum[cell, 2 * len(slots)]`."""
-    count, row = len(slots), spectrum.shape[1]
+    count = len(slots)
+    row = spectrum.shape[1]
     for block in range(len(planes)):
         start = block * planes.shape[1] * PAIR
         for i in range(0, count, 2):
             # Rows have room for a whole number of pairs. An odd one out is paired with itself.
-            one, other = start + peek(slots, i) * PAIR, start + peek(slots, i + (i + 1 < count)) * PAIR
+            one = start + peek(slots, i) * PAIR
+            other = start + peek(slots, i + (i + 1 < count)) * PAIR
             for lane in range(0, WIDTH, 4):
                 turned = transposed(
                     (
@@ -124,7 +129,8 @@ def _filter(filters: np.ndarray, at: int) -> tuple[Any, Any]:
 def compress(spectra: np.ndarray, filters: np.ndarray, first: int, stop: int, profiles: np.ndarray) -> None:
     """`profiles[line, range, PAIR]`: `spectra[line, F, PAIR]` times `filters[range, F, WIDTH]`, summed over F."""
     lines, count, _ = spectra.shape
-    ranges, row = profiles.shape[1], count * WIDTH
+    ranges = profiles.shape[1]
+    row = count * WIDTH
     zero = fill(0, STEP)
     for near in range(first, stop, RANGES):
         for low in range(0, count, BAND):
@@ -188,7 +194,8 @@ def gather(
     not 0, looks are tapered to nothing where their sine reaches 1 / `edge`. `starts` and `notes` are one scratch
     array `[line, 4, WIDTH]`, seen as int32 and as float32.
     """
-    count, ranges = len(lines), profiles.shape[1]
+    count = len(lines)
+    ranges = profiles.shape[1]
     for tile in range(len(pixels)):
         y, z = load(pixels, tile * PAIR, WIDTH), load(pixels, tile * PAIR + WIDTH, WIDTH)
         kept = 0

@@ -30,7 +30,9 @@ def weigh(aperture: Aperture, window: str) -> Weights:
     if window not in _PEDESTALS:
         raise InputError(f"there is no window '{window}'. Choose from {', '.join(WINDOWS)}.")
     rows, channels, count = aperture.shape
-    positions, pedestal, centres = np.ones((rows, channels)), _PEDESTALS[window], aperture.centres
+    positions = np.ones((rows, channels))
+    pedestal = _PEDESTALS[window]
+    centres = aperture.centres
     if window != "none":
         positions *= _travel(centres)[:, None]
     if pedestal < 1:

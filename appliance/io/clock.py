@@ -55,7 +55,8 @@ class RemoteClock:
         self._late: list[_Message] = []
         self._held = 0.0
         self._newest = self._reordered_at = -math.inf
-        self._leap_to, self._leap = -math.inf, 0.0
+        self._leap_to = -math.inf
+        self._leap = 0.0
 
     def reconnect(self) -> None:
         """The device may have been restarted. If its clock has run on, what is known of it still holds."""
@@ -73,7 +74,8 @@ class RemoteClock:
         if self._reconnected and remote < self._last.remote:
             self.restart()
         self._reconnected = False
-        message, before = _Message(remote, received), self._last
+        message = _Message(remote, received)
+        before = self._last
         self._last = message
         self._rate.observe(message)
         lag = self._lag(message)
@@ -81,7 +83,8 @@ class RemoteClock:
             self._wait_out(message, before)
             return
         if lag < -PROMPT_S:
-            self._leap_to, self._leap = remote, -lag
+            self._leap_to = remote
+            self._leap = -lag
             if -lag < self.slip + RECENT_S:
                 self.slip = max(self.slip + lag, 0)
         if any(one.remote < self._newest for one in self._late):  # The clock did not step back: those were overtaken.
@@ -124,7 +127,8 @@ class RemoteClock:
             promptest = min(*recent, *late[-2:], key=self._lag)
             reordering = late[0].received - self._reordered_at < SETTLE_S
             self.slip += min(math.inf if reordering else self._held, self._lag(promptest))
-            self._anchor, self._leap_to = promptest, -math.inf
+            self._anchor = promptest
+            self._leap_to = -math.inf
             late.clear()
             self._held = 0.0
 
@@ -134,7 +138,8 @@ class _Rate:
 
     def __init__(self, samples: int) -> None:
         self._least = samples
-        self.seconds, self.drift = 1.0, DRIFT
+        self.seconds = 1.0
+        self.drift = DRIFT
         self.usual_gap_s = 0.0
         """Between two messages, as of the last sample."""
         self._slopes: deque[float] = deque(maxlen=SAMPLES)
@@ -152,7 +157,8 @@ class _Rate:
             self._slopes.append(took / (message.remote - sampled.remote))
             self._gaps.append(took / self._messages)
             self._estimate()
-        self._sampled, self._messages = message, 0
+        self._sampled = message
+        self._messages = 0
 
     def _estimate(self) -> None:
         slopes = sorted(self._slopes)
@@ -160,6 +166,8 @@ class _Rate:
         middle = slopes[quarter : len(slopes) - quarter]
         self.usual_gap_s = min(self._gaps)
         if len(slopes) < self._least or (middle[0] <= 1 + DRIFT and middle[-1] >= 1 - DRIFT):
-            self.seconds, self.drift = 1.0, DRIFT
+            self.seconds = 1.0
+            self.drift = DRIFT
         else:
-            self.seconds, self.drift = middle[(len(middle) - 1) // 2], MEASURED_DRIFT
+            self.seconds = middle[(len(middle) - 1) // 2]
+            self.drift = MEASURED_DRIFT

@@ -81,7 +81,8 @@ class ModuleSettings(Settings):
     def _preset(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
-        preset, framing = str(given.get("preset")), str(given.get("framing", "tcp"))
+        preset = str(given.get("preset"))
+        framing = str(given.get("framing", "tcp"))
         ethernet = ETHERNET_PRESETS.get((preset, framing), {}) if given.get("host") else {}
         return PRESETS.get(preset, {}) | ethernet | given
 
@@ -164,7 +165,8 @@ class IoModule:
     def set(self, pin: Pin, on: bool, until: float = math.inf) -> None:
         """What the next exchange writes. Past `until` it counts as off, so a host that was paused opens nothing."""
         output = self._outputs[pin.channel]
-        output.on, output.until = on, until
+        output.on = on
+        output.until = until
 
     def get(self, pin: Pin) -> bool:
         """As last read; False before the first read, and after a failure."""
@@ -202,7 +204,8 @@ class IoModule:
             raise
         if time.monotonic() - self._heard > (self._settings.watchdog_ms or math.inf) / 1000:
             self._refreshed = -math.inf  # The watchdog may have dropped the outputs.
-        self._proven, self._heard = True, asked
+        self._proven = True
+        self._heard = asked
 
     def read_back(self, pin: Pin) -> bool:
         """An output's state, as the module reports it."""
@@ -219,7 +222,8 @@ class IoModule:
 
     def close(self) -> str:
         """Turns every output off permanently. Gives "", or why it could not."""
-        self._closed, problem = True, ""
+        self._closed = True
+        problem = ""
         for _ in range(2):
             self._forget()
             try:
@@ -240,7 +244,8 @@ class IoModule:
         self._forget()
 
     def _forget(self) -> None:
-        self._proven, self._inputs = False, {}
+        self._proven = False
+        self._inputs = {}
         for output in self._outputs.values():
             output.written = None
 
@@ -264,13 +269,15 @@ class IoModule:
 
     def _write_pulses(self, address: int, most: int | None) -> None:
         """Changes go first, then one renewal at most: on a slow line each takes long enough to hold up a gate."""
-        hold, unit = self._settings.hold_ms / 1000, self._settings.pulse_unit_ms / 1000
+        hold = self._settings.hold_ms / 1000
+        unit = self._settings.pulse_unit_ms / 1000
         soon = time.monotonic() + hold / 2
         changed = [(c, o) for c, o in self._outputs.items() if self._level(o) != o.written]
         lapsing = [(c, o) for c, o in self._outputs.items() if o.written and o.lapses < soon]
         lapsing = [(c, o) for c, o in lapsing if o.invert or o.lapses < o.until]
         for channel, output in changed[:most] or sorted(lapsing, key=lambda pair: pair[1].lapses)[:1]:
-            now, level = time.monotonic(), self._level(output)
+            now = time.monotonic()
+            level = self._level(output)
             if level:
                 steps = max(1, math.ceil((hold if output.invert else min(hold, output.until - now)) / unit))
                 self._client.write_coil_value(address + channel, steps)

@@ -80,7 +80,10 @@ class Loopback:
     """The other outputs of `module` stay as they are. A link that fails raises ModbusError."""
 
     def __init__(self, module: IoModule, settings: ModuleSettings, output: Pin, wire: Pin) -> None:
-        self._module, self._settings, self._output, self._wire = module, settings, output, wire
+        self._module = module
+        self._settings = settings
+        self._output = output
+        self._wire = wire
         self._stated_s = settings.release_s or 0
         self._result = DropOut(round(1000 * self._stated_s))
 
@@ -104,7 +107,8 @@ class Loopback:
 
     def _time_the_drop(self) -> str:
         """Gives the fault, if there is one."""
-        on_s, off_s = 0.0, allowed_s(self._settings)
+        on_s = 0.0
+        off_s = allowed_s(self._settings)
         while self._on_after(off_s):
             if off_s >= LONGEST_S:
                 return HELD_ON
@@ -190,7 +194,8 @@ class ModuleTerminals:
         self.outputs = {name: pin for name, pin in outputs.items() if pin} | (
             tower.lamps if tower and tower.pins else {}
         )
-        self._settings, self._inputs = settings, {name: pin for name, pin in inputs.items() if pin}
+        self._settings = settings
+        self._inputs = {name: pin for name, pin in inputs.items() if pin}
         self._module = IoModule(settings, self.outputs.values(), self._inputs.values())
 
     def exchange(self, on: str | None) -> dict[str, bool]:

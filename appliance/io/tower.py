@@ -118,7 +118,8 @@ def _lit(light: Light) -> bool:
 
 class _OnModule:
     def __init__(self, lamps: dict[str, Pin], module: IoModule | None):
-        self._lamps, self._module = lamps, module
+        self._lamps = lamps
+        self._module = module
 
     def show(self, signal: Signal) -> None:
         if self._module is not None:
@@ -135,7 +136,9 @@ class _OnItsOwn:
     def __init__(
         self, encode: Callable[[Signal], list[int]], send: Callable[[list[int]], None], hang_up: Callable[[], None]
     ):
-        self._encode, self._send, self._hang_up = encode, send, hang_up
+        self._encode = encode
+        self._send = send
+        self._hang_up = hang_up
         self.problem = "it has not answered"
         self._signal = Signal.OFF
         self._closing = threading.Event()
@@ -150,12 +153,15 @@ class _OnItsOwn:
         self._thread.join(4 * TIMEOUT_S)
 
     def _work(self) -> None:
-        sent, due, closing = None, 0.0, False
+        sent = None
+        due = 0.0
+        closing = False
         while not closing:
             closing = self._closing.wait(0.05)
             wanted = self._encode(Signal.OFF if closing else self._signal)
             if wanted != sent or time.monotonic() > due or closing:
-                sent, due = wanted, time.monotonic() + REFRESH_S
+                sent = wanted
+                due = time.monotonic() + REFRESH_S
                 try:
                     self._send(wanted)
                     self.problem = ""

@@ -84,7 +84,8 @@ class ImageWriter:
         return []
 
     def _describe(self, seen: ItemResult, pixels: np.ndarray, views: int) -> KeptImage:
-        item, inspection = int(seen.result.item), seen.result.inspection
+        item = int(seen.result.item)
+        inspection = seen.result.inspection
         at = datetime.now(UTC) - timedelta(seconds=time.monotonic() - seen.at)
         score = None if inspection.score is None else float(inspection.score)
         subject = self._subjects.get(seen.job, "part")

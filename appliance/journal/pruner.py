@@ -120,7 +120,8 @@ def _joined(spans: Iterable[Span]) -> Iterator[Span]:
     run = None
     for span in sorted((span for span in spans if span.first <= span.last), key=lambda span: (span.epoch, span.first)):
         if run and run.epoch == span.epoch and span.first <= run.last + 1:
-            since, until = min(run.since, span.since), max(run.until or 0, span.until or 0)
+            since = min(run.since, span.since)
+            until = max(run.until or 0, span.until or 0)
             run = Span(run.epoch, run.first, max(run.last, span.last), since, until, PRUNED)
         else:
             yield from [run] if run else []

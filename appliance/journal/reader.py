@@ -85,7 +85,8 @@ def plan(search: Search) -> QueryPlan:
     elif search.lot is not None:
         source = "items INDEXED BY items_by_lot"
     else:
-        source, key = "items", key if search.epoch is None else "item"
+        source = "items"
+        key = key if search.epoch is None else "item"
     return QueryPlan(source, key, f"{table}.id", terms)
 
 
@@ -355,7 +356,8 @@ class JournalReader:
 
     def _distinct(self, table: str, column: str) -> Iterator[str]:
         """One step down the column's index for each value, where DISTINCT would read it all."""
-        query, value = f"SELECT min({column}) FROM {table} WHERE {column} > ?", ""
+        query = f"SELECT min({column}) FROM {table} WHERE {column} > ?"
+        value = ""
         while (value := self._db.execute(query, (value,)).fetchone()[0]) is not None:
             yield value
 

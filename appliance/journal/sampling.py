@@ -18,7 +18,8 @@ class SamplingPolicy:
         self._passes = 0
 
     def wants(self, result: Result, now: float) -> bool:
-        settings, verdict = self._settings, result.inspection.verdict
+        settings = self._settings
+        verdict = result.inspection.verdict
         if self._asked is not None:
             self._allowance = min(self._most, self._allowance + (now - self._asked) * settings.per_minute / 60)
         self._asked = now

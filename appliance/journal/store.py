@@ -168,7 +168,8 @@ class Store:
         except sqlite3.Error:
             self._setups.clear()
             raise
-        self.reserved, self._settled = reserved, settled
+        self.reserved = reserved
+        self._settled = settled
 
     def prune(self, settings: JournalSettings, now: int) -> bool:
         """One short step. Says whether there may be more."""
@@ -236,7 +237,8 @@ class Store:
         )
 
     def _add_item(self, entry: ItemEntry) -> None:
-        item, inspection = int(entry.result.item), entry.result.inspection
+        item = int(entry.result.item)
+        inspection = entry.result.inspection
         if item <= self._recorded:
             pruner.forget_item(self._db, self.epoch, item)
         self._recorded = max(self._recorded, item)

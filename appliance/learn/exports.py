@@ -153,7 +153,8 @@ def _labelled(kept: KeptImage) -> list[tuple[np.ndarray, Labelled]]:
     assert kept.review is not None
     if kept.review.verdict is Verdict.REJECT and not kept.review.boxes:
         raise Unusable("it is a reject with no box")
-    pixels, views = read_image(kept.frame), _VIEWS.validate_python(kept.optics["views"])
+    pixels = read_image(kept.frame)
+    views = _VIEWS.validate_python(kept.optics["views"])
     if not isinstance(views, CageViews):
         return [(pixels, list(kept.review.boxes))]
     surface = Surface.of(pixels, views)
@@ -177,7 +178,8 @@ def _splits(reviewed: Sequence[KeptImage]) -> list[str]:
     splits = ["val" if lot < 1 / VALIDATION_EVERY else "train" for lot in lots]
     boxed = sorted((n for n, kept in enumerate(reviewed) if kept.review and kept.review.boxes), key=lots.__getitem__)
     if len(boxed) > 1:
-        splits[boxed[0]], splits[boxed[-1]] = "val", "train"
+        splits[boxed[0]] = "val"
+        splits[boxed[-1]] = "train"
     return splits
 
 

@@ -121,7 +121,8 @@ def pair_up(sample: Sample, detections: Sequence[Detection]) -> list[Pair]:
     if sample.bad:
         return []
     iou = overlaps(*(np.reshape([each.box for each in side], (-1, 4)) for side in (detections, sample.labels)))
-    free, pairs = dict(enumerate(sample.labels)), []
+    free = dict(enumerate(sample.labels))
+    pairs = []
     for row, found in zip(iou, detections, strict=True):
         offers = [(label.name == found.label, row[index], index) for index, label in free.items() if row[index] >= 0.5]
         pairs.append((free.pop(max(offers)[2]).name if offers else None, found.label))
@@ -137,7 +138,9 @@ def mistakes(
     samples: Sequence[Sample], predictions: Sequence[Prediction], defective: np.ndarray, manifest: Manifest
 ) -> list[list[Mistake]]:
     """Defective images that passed, good ones that were rejected, and those with wrong boxes: each worst first."""
-    missed, rejected, wrong = [], [], []
+    missed = []
+    rejected = []
+    wrong = []
     for sample, seen, bad in zip(samples, predictions, defective, strict=True):
         shown = over_threshold(seen, manifest)
         errors = sum(truth != taken for truth, taken in pair_up(sample, shown))
@@ -201,8 +204,12 @@ def _curves(scores: Scores, samples: Sequence[Sample], predictions: Sequence[Pre
 
 
 def _trade(bundle: Bundle, predictions: Sequence[Prediction], defective: np.ndarray) -> str:
-    scores, cuts = np.array([seen.score for seen in predictions]), np.linspace(0, 1, _POINTS + 1)
-    bad, good, lines, rows = scores[defective], scores[~defective], {}, [["threshold"]]
+    scores = np.array([seen.score for seen in predictions])
+    cuts = np.linspace(0, 1, _POINTS + 1)
+    bad = scores[defective]
+    good = scores[~defective]
+    lines = {}
+    rows = [["threshold"]]
     shares = {"defective images missed": bad[:, None] < cuts, "good images rejected": good[:, None] >= cuts}
     rows[0] += [f"{cut:.1f}" for cut in cuts[_POINTS // 10 : -1 : _POINTS // 10]]
     for name, wrong in (pair for pair in shares.items() if len(pair[1])):
@@ -217,7 +224,8 @@ def _trade(bundle: Bundle, predictions: Sequence[Prediction], defective: np.ndar
 
 def _chart(lines: Mapping[str, np.ndarray], across: str, up: str) -> str:
     """Lines within the unit square."""
-    marks, legend = [], []
+    marks = []
+    legend = []
     for share in np.linspace(0, 1, 6):
         x, y = 50 + 440 * share, 310 - 300 * share
         marks.append(f'<path d="M{x:.0f} 10V310M50 {y:.0f}H490" stroke="#ddd"/>')

@@ -111,7 +111,9 @@ def predict_unseen(detector: Detector, samples: Sequence[Sample]) -> tuple[list[
     """
     new, learnt = unseen(detector.bundle.folder, samples)
     held_out = held_out_scores(detector.bundle.folder)
-    usable, predictions, recalled = [], [], 0
+    usable = []
+    predictions = []
+    recalled = 0
     for sample, pages in sound(new, "scoring", paged=True):
         usable.append(sample)
         if held_out and (score := held_out.get(digest(sample.path))) is not None:
@@ -140,7 +142,10 @@ def _predict(detector: Detector, pixels: np.ndarray) -> Prediction:
 def curve(name: str, samples: Sequence[Sample], predictions: Sequence[Prediction], largest: float = np.inf) -> Curve:
     """Of the objects whose area is at most `largest`."""
     none = np.zeros((len(IOUS), 0), bool)
-    scores, hits, counts, objects = [], [none], [none], 0
+    scores = []
+    hits = [none]
+    counts = [none]
+    objects = 0
     for sample, prediction in zip(samples, predictions, strict=True):
         if sample.bad:  # nobody said where its defect is, so no box on it is right or wrong
             continue
@@ -172,10 +177,15 @@ def is_defective(samples: Sequence[Sample], manifest: Manifest) -> np.ndarray:
 
 
 def score(samples: Sequence[Sample], predictions: Sequence[Prediction], manifest: Manifest) -> Scores:
-    classes, averages, small = {}, [], []
+    classes = {}
+    averages = []
+    small = []
     for name in dict.fromkeys([*manifest.classes, *(name for sample in samples for name, _ in sample.labels)]):
-        ranked, threshold = curve(name, samples, predictions), manifest.thresholds.get(name, UNKNOWN)
-        hits, ap50, ap70 = ranked.hits[0, ranked.scores >= threshold], None, None
+        ranked = curve(name, samples, predictions)
+        threshold = manifest.thresholds.get(name, UNKNOWN)
+        hits = ranked.hits[0, ranked.scores >= threshold]
+        ap50 = None
+        ap70 = None
         if (little := curve(name, samples, predictions, SMALL_AREA)).objects:
             small.append(little.average_precision()[0])
         if ranked.objects:

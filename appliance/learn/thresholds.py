@@ -63,7 +63,8 @@ def choose_thresholds(
 ) -> dict[str, float]:
     """Classes that reject share the threshold that sorts the images best. Without good images, each has its best F1."""
     thresholds = {name: _best_f1(curve(name, samples, predictions)) for name in manifest.classes}
-    defective, scores = is_defective(samples, manifest), np.array([seen.score for seen in predictions])
+    defective = is_defective(samples, manifest)
+    scores = np.array([seen.score for seen in predictions])
     if defective.any() and not defective.all():
         thresholds |= dict.fromkeys(manifest.rejecting, best_cut(scores[defective], scores[~defective], false_rejects))
     return {name: round(float(np.clip(value, *_LIMITS)), 4) for name, value in thresholds.items()}

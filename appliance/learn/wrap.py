@@ -51,7 +51,8 @@ def score_range(model: bytes) -> tuple[float, float | None]:
 def _lowest_level(score_at: Callable[[float], float]) -> float:
     if score_at(_LOWEST) > 0:
         return 0.0
-    lost, kept = _LOWEST, _HIGHEST
+    lost = _LOWEST
+    kept = _HIGHEST
     for _ in range(_HALVINGS):
         middle = (lost + kept) / 2
         lost, kept = (lost, middle) if score_at(middle) > 0 else (middle, kept)
@@ -86,7 +87,8 @@ def _drive_scores(graph: onnx.GraphProto) -> bool:
 
 
 def _level_in_place_of(sigmoid: onnx.NodeProto, float_type: int) -> list[onnx.NodeProto]:
-    logits, (scores,) = sigmoid.input[0], sigmoid.output
+    logits = sigmoid.input[0]
+    (scores,) = sigmoid.output
     shape, level = f"{scores}/shape", f"{scores}/level"
     if sigmoid.op_type == "QLinearSigmoid":
         last = helper.make_node("QuantizeLinear", [level, *sigmoid.input[3:]], [scores])
@@ -119,7 +121,8 @@ def wrap(
         rejecting=tuple(name for name in classes if name not in harmless),
         thresholds=dict.fromkeys(classes, DEFAULT_THRESHOLD),
     )
-    bundle, scores = Bundle(out.absolute(), manifest, model), None
+    bundle = Bundle(out.absolute(), manifest, model)
+    scores = None
     floor, highest = _score_range(file, model, reader)
     if data:
         samples, predictions, _ = predict_unseen(Detector(bundle, threads), read_held_out(data, with_faulty=True))

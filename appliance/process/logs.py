@@ -41,7 +41,8 @@ class Fold(logging.Filter):
         self._clock = clock
         self._lock = threading.Lock()
         self._seen: dict[str, _Kind] = {}
-        self._spent_until, self._over_budget = 0.0, 0
+        self._spent_until = 0.0
+        self._over_budget = 0
 
     def filter(self, record: logging.LogRecord) -> bool:
         if record.levelno == logging.CRITICAL:
@@ -62,8 +63,11 @@ class Fold(logging.Filter):
             kind.quiet_s = min(2 * kind.quiet_s, LONGEST_QUIET_S) if lasting else QUIET_S
             message += f" (and {kind.left_out} more like it)" if kind.left_out else ""
             message += f" ({self._over_budget} other messages were left out)" if self._over_budget else ""
-            kind.until, kind.left_out, self._over_budget = now + kind.quiet_s, 0, 0
-        record.msg, record.args = message, None
+            kind.until = now + kind.quiet_s
+            kind.left_out = 0
+            self._over_budget = 0
+        record.msg = message
+        record.args = None
         return True
 
 
@@ -105,8 +109,10 @@ def logging_to_stderr() -> Iterator[None]:
         while (record := lines.get()) is not None:
             writer.emit(record)
 
-    root, writing = logging.getLogger(), threading.Thread(target=write, name="log", daemon=True)
-    before, root.handlers = root.handlers, [handler]
+    root = logging.getLogger()
+    writing = threading.Thread(target=write, name="log", daemon=True)
+    before = root.handlers
+    root.handlers = [handler]
     logging.getLogger("appliance").setLevel(logging.INFO)
     writing.start()
     try:

@@ -42,7 +42,8 @@ def _serve(link: Connection) -> int:
         os._exit(1)
 
     threading.excepthook = on_crash
-    spec, told = link.recv(), Report()
+    spec = link.recv()
+    told = Report()
     try:
         sidecar = spec.make(*spec.arguments)
         _lower_priority(spec.nice)

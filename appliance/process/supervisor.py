@@ -48,7 +48,8 @@ class ProcessSpec:
 
 class Supervisor:
     def __init__(self, name: str, spec: ProcessSpec) -> None:
-        self.name, self.spec = name, spec
+        self.name = name
+        self.spec = spec
         self.dropped = 0
         self.report = Report()
         self._changed = threading.Condition()
@@ -70,7 +71,8 @@ class Supervisor:
                 self.dropped += 1
             else:
                 if message.pixels is not None and self._pixel_bytes >= MAX_PIXEL_BYTES:
-                    message, self.dropped = replace(message, pixels=None), self.dropped + 1
+                    message = replace(message, pixels=None)
+                    self.dropped = self.dropped + 1
                 self._results.append(message)
                 self._pixel_bytes += _size(message)
             self._changed.notify()

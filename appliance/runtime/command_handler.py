@@ -142,7 +142,8 @@ class CommandHandler(Generic[Config, AnyInspector]):
         return outcome.result()
 
     def _set_lot(self, name: str) -> str:
-        lot, in_force = name.strip(), self._station.in_force
+        lot = name.strip()
+        in_force = self._station.in_force
         if name and not lot:
             raise InputError("a lot's name cannot be only spaces.")
         if len(lot) > MAX_LOT or not lot.isprintable():
@@ -152,7 +153,8 @@ class CommandHandler(Generic[Config, AnyInspector]):
         return f"the lot is now '{lot}'" if lot else "there is now no lot"
 
     def _set_job(self, command: Command) -> str:
-        station, in_force = self._station, self._station.in_force
+        station = self._station
+        in_force = self._station.in_force
         self._refuse_in_a_challenge()
         text = station.driver.execute(command)
         station.in_force = replace(in_force, overrides=in_force.overrides.with_job(in_force.file, station.driver.job))
@@ -168,7 +170,8 @@ class CommandHandler(Generic[Config, AnyInspector]):
 
     def _deploy(self, command: Command) -> Reply:
         """A reload, promotion or rollback."""
-        station, path = self._station, self._service.path
+        station = self._station
+        path = self._service.path
         file = station.in_force.file
         try:
             with ExitStack() as stack:
@@ -196,7 +199,9 @@ class CommandHandler(Generic[Config, AnyInspector]):
 
     def _activate(self, change: InForce[Config, AnyInspector], actor: str) -> None:
         """On the loop. A lot or a job may have been set since the change was prepared, and is kept."""
-        station, old, file = self._station, self._station.in_force, change.file
+        station = self._station
+        old = self._station.in_force
+        file = change.file
         job = station.driver.job if file.first_job == old.file.first_job else file.first_job
         if job not in file.all_jobs:
             raise NeedsRestart(f"job {job} is running, and the file no longer has it. Change to another job first.")

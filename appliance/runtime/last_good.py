@@ -37,7 +37,8 @@ def starting(station: Path) -> Iterator[Path]:
 
 class LastGoodSettings:
     def __init__(self, station: Path) -> None:
-        self._station, source = station, _source(station)
+        self._station = station
+        source = _source(station)
         self.started_from_copy = source != station
         self._in_force = _text(source)
         self._keep_only(source)

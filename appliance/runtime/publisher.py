@@ -69,12 +69,14 @@ class Publisher(Generic[Config, AnyInspector]):
         again: bool = False,
     ) -> ItemResult:
         """`recipe` is the one that inspected the item. A record that comes `again` replaces the first, uncounted."""
-        journal, verdict = self._journal, result.inspection.verdict
+        journal = self._journal
+        verdict = result.inspection.verdict
         model, checksum = recipe.model(job)
         numbered = self._station.kind.has_numbered_jobs
         journal.use(model, checksum, job if numbered else None, recipe.settings_json)
         journal.record(result, tag, triggered, frame, sample=sample or None)
-        now, lot = self._station.clock(), journal.lot or ""
+        now = self._station.clock()
+        lot = journal.lot or ""
         item = ItemResult(journal.epoch, result, now, job, lot, model, checksum, sample, simulated, again=again)
         if not (again or sample):
             self._counts[str(verdict)] += 1
@@ -103,7 +105,9 @@ class Publisher(Generic[Config, AnyInspector]):
 
     def publish(self, given: Status) -> None:
         """Adds what all kinds share. A change goes out at once, and an unchanged status every HEARTBEAT_S."""
-        station, job, now = self._station, given.job, self._station.clock()
+        station = self._station
+        job = given.job
+        now = self._station.clock()
         if given == self._last_given and now - self.status.beat < HEARTBEAT_S:
             return
         self._last_given = given

@@ -62,7 +62,8 @@ class Sidecars:
         return {name: supervisor.dropped for name, supervisor in self._supervisors.items()}
 
     def close(self) -> None:
-        supervisors, self._supervisors = self._supervisors, {}
+        supervisors = self._supervisors
+        self._supervisors = {}
         _close(list(supervisors.values()))
 
     def _share(self, name: str, item: ItemResult) -> ItemResult | None:

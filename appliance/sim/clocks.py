@@ -12,7 +12,9 @@ class DeviceClock:
     """It reads `start` at the time `now`, and counts `unit` for each true second."""
 
     def __init__(self, now: float, start: float = 0.0, unit: float = 1.0) -> None:
-        self._zero, self._start, self._unit = now, start, unit
+        self._zero = now
+        self._start = start
+        self._unit = unit
         self._errors: list[tuple[float, float, float]] = []
         """Each builds up evenly from one time to another, to so many seconds."""
 

@@ -150,7 +150,8 @@ class SimModule:
         return now
 
     def _linger(self) -> None:
-        late, self._late_by = self._late_by, 0.0
+        late = self._late_by
+        self._late_by = 0.0
         if late:
             time.sleep(late)
 
@@ -196,7 +197,8 @@ class _RtuLine:
         os.close(self._slave)
 
     def _serve(self, module: SimModule, settings: ModuleSettings) -> None:
-        session, byte_s = Session(module, rtu=True, unit=settings.unit), 11 / settings.baud
+        session = Session(module, rtu=True, unit=settings.unit)
+        byte_s = 11 / settings.baud
         while self._open:
             if select.select([self._master], [], [], 0.05)[0]:
                 request = os.read(self._master, 512)

@@ -111,7 +111,8 @@ class StationProcess:
         return child.returncode
 
     def kill(self) -> None:
-        child, self._child = self._child, None
+        child = self._child
+        self._child = None
         if child is not None:
             child.kill()
             child.wait()
@@ -125,7 +126,8 @@ class StationProcess:
 
     def _listen(self, seconds: float) -> None:
         while select.select([self._notices], [], [], seconds)[0]:
-            notice, seconds = self._notices.recv(256), 0
+            notice = self._notices.recv(256)
+            seconds = 0
             self._ready = self._ready or notice == b"READY=1"
 
     def _tail(self) -> str:
@@ -159,7 +161,9 @@ class Rig:
         self.folder = folder = folder.resolve()
         self.file = folder / "station.yaml"
         self._scenario = scenario
-        self.started, self.enough, self.abandoned = threading.Event(), threading.Event(), threading.Event()
+        self.started = threading.Event()
+        self.enough = threading.Event()
+        self.abandoned = threading.Event()
         self.began = datetime.now(UTC)
         self._clock_offset = self.began.timestamp() - time.monotonic()
         self._gaps: list[Gap] | None = None

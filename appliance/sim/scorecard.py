@@ -79,7 +79,8 @@ def too_many_bad_passed(card: Mapping[str, Any], share: float) -> bool:
 
 def describe(card: Mapping[str, Any], title: str) -> str:
     """The scorecard for a person to read."""
-    good, latency = card["items"] - card["defective"], card["latency_ms"]
+    good = card["items"] - card["defective"]
+    latency = card["latency_ms"]
     rows = [
         ("bad passed", card["bad_passed"], f"of {card['defective']} bad items reached the good side"),
         ("items", card["items"], f"in {card['belt_seconds']:.1f} s, {card['defective']} of them bad"),

@@ -66,7 +66,8 @@ def sustained_rate(config: Any, beside_s: float, own_belt: bool) -> SustainedRat
 
 
 def _line(config: Any, took: float, beside_s: float, own_belt: bool) -> SustainedRate:
-    rate, why = 60 * BUSY / (took + beside_s), f"a frame takes {1000 * took:.0f} ms"
+    rate = 60 * BUSY / (took + beside_s)
+    why = f"a frame takes {1000 * took:.0f} ms"
     if not own_belt:
         return SustainedRate(math.floor(rate), took, why)
     spaced = config.belt.model_copy(update={"pitch_mm": config.belt.speed_mm_s * 60 / rate})
@@ -80,7 +81,8 @@ def _kiosk(timing: TimingSettings, late: float) -> SustainedRate:
 
 
 def _baggage(config: Any, took: float) -> SustainedRate:
-    rate, why = 60 * BUSY / (took + config.source.settle_ms / 1000), f"a picture takes {1000 * took:.0f} ms"
+    rate = 60 * BUSY / (took + config.source.settle_ms / 1000)
+    why = f"a picture takes {1000 * took:.0f} ms"
     return _on_belt(rate, 60 * BAG_SHARE / config.belt.shortest_bag_s, took, why)
 
 

@@ -29,7 +29,8 @@ def views_of(job: Job, views: CageViews | WholeViews) -> CageViews | WholeViews:
 
 def fitting_keys(bundle: Bundle, model: str) -> str:
     """As YAML. `model` is how the file is to name the bundle."""
-    origin, taught = bundle.origin, taught_in(bundle)
+    origin = bundle.origin
+    taught = taught_in(bundle)
     keys: dict[str, Any] = {"model": model, "subject": origin.subject}
     if origin.sensor == "mmwave":
         return yaml.safe_dump({"model": model}, allow_unicode=True)

@@ -52,7 +52,8 @@ class ImageInspector:
     """
 
     def __init__(self, job: Job, views: CageViews | WholeViews, threads: int = 2, repeats: Repeats | None = None):
-        self.job, self.bundles = job, [load_bundle(name) for name in (job.model, job.taught) if name is not None]
+        self.job = job
+        self.bundles = [load_bundle(name) for name in (job.model, job.taught) if name is not None]
         self.bundle = self.bundles[0]
         self.views = views
         for bundle in self.bundles:
@@ -199,7 +200,8 @@ class ImageInspector:
     def _findings(self, detections: list[list[Detection]], surface: Surface | None) -> list[Finding]:
         if surface:
             return surface.findings(detections)
-        findings, scale = [], self._views.mm_per_px
+        findings = []
+        scale = self._views.mm_per_px
         left, top, _, _ = (isinstance(self._views, WholeViews) and self._views.region) or (0, 0, 0, 0)
         for found in detections[0]:
             x0, y0, x1, y1 = found.box

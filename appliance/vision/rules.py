@@ -92,7 +92,8 @@ class Rules(Settings):
         """The zones that a finding touches, the one at its centre first. UNZONED is surface that no zone covers."""
         if finding.zone is not None or finding.height_mm is None or not self.zones:
             return [finding.zone]
-        centre, reach = finding.height_mm, (finding.size_mm or 0) / 2
+        centre = finding.height_mm
+        reach = (finding.size_mm or 0) / 2
         low, high = centre - reach, centre + reach
         touched = {name: band for name, band in self.zones.items() if band[0] <= high and low <= band[1]}
         names: list[str | None] = [*sorted(touched, key=lambda name: not touched[name][0] <= centre < touched[name][1])]

@@ -63,7 +63,8 @@ class Guard:
         await (self._refuse(HTTPConnection(scope)) or self._app)(scope, receive, send_guarded)
 
     def _refuse(self, request: HTTPConnection) -> Response | None:
-        host, path = request.headers.get("host", "").lower(), request.scope["path"]
+        host = request.headers.get("host", "").lower()
+        path = request.scope["path"]
         looking = request.scope["method"] in ("GET", "HEAD")
         if not self._is_ours(host):
             return refusal(403, "this is not one of the station's names. Use its address, or add it to web.names.")

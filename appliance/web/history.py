@@ -130,7 +130,8 @@ def _summary(reader: JournalReader, search: Search) -> dict[str, Any]:
 
 def _page(name: str, find: Callable[[Search, int], Iterable[Record | Event]], terms: _Period) -> dict[str, Any]:
     """Newest first. A page ends between two milliseconds, so that the next one neither loses nor repeats a row."""
-    rows, older = list(find(terms.search(), terms.last + 1)), None
+    rows = list(find(terms.search(), terms.last + 1))
+    older = None
     if len(rows) > terms.last:
         later = [row for row in rows if row.at > rows[0].at]
         older = rows[0].at + TICK if later else rows[0].at
@@ -149,7 +150,9 @@ class _Export(StreamingResponse):
     """Reads on one thread of its own, as SQLite demands. A failure midway cuts the download short of its last chunk."""
 
     def __init__(self, chunks: Generator[str, None, None], exports: CapacityLimiter):
-        self._chunks, self._exports, self._thread = chunks, exports, ThreadPoolExecutor(1, "export")
+        self._chunks = chunks
+        self._exports = exports
+        self._thread = ThreadPoolExecutor(1, "export")
         self._text = ""
         super().__init__(self._rest(), 200, {"Content-Disposition": 'attachment; filename="journal.csv"'}, "text/csv")
 
@@ -225,7 +228,8 @@ def review_routes(journal: Path) -> list[Route]:
         return JSONResponse(_facts(await named(request)))
 
     async def picture(request: Request) -> Response:
-        kept, view = await named(request), place(request, _Item).view
+        kept = await named(request)
+        view = place(request, _Item).view
         files = (kept.frame,) if view is None else kept.views[view : view + 1]
         if not (files and files[0].is_file()):
             raise HTTPException(404, "no such picture of this item is kept.")
@@ -272,7 +276,8 @@ def _image_page(store: ImageStore, which: _Which) -> dict[str, Any]:
 
 def _facts(kept: KeptImage) -> dict[str, Any]:
     """URLs replace the files' paths."""
-    here, facts = f"/api/kept/{kept.epoch}/{kept.item}", plain(kept)
+    here = f"/api/kept/{kept.epoch}/{kept.item}"
+    facts = plain(kept)
     if kept.review:
         facts["review"]["boxes"] = [{"label": label, "box": box} for label, box in kept.review.boxes]
     return facts | {"frame": f"{here}/frame", "views": [f"{here}/views/{view}" for view in range(len(kept.views))]}

@@ -20,7 +20,9 @@ TOPICS = ("drift", "challenge", "reload", "shadow")
 
 class Metrics:
     def __init__(self, status_cache: StatusCache, journal: Path):
-        self._status_cache, self._folder, self._software = status_cache, journal.parent, version("linesift")
+        self._status_cache = status_cache
+        self._folder = journal.parent
+        self._software = version("linesift")
         self._latency = Histogram(
             "linesift_latency_seconds",
             "From an item's capture to its verdict.",

@@ -114,7 +114,8 @@ IN_FLIGHT = 10
 
 class Sender:
     def __init__(self, settings: MqttSettings, journal: Path, kind: str, name: str):
-        self._settings, self._journal = settings, journal
+        self._settings = settings
+        self._journal = journal
         station = name or f"{socket.gethostname()}-{kind}"
         self._topic = (settings.topic or "linesift/" + re.sub(r"[^\w.-]", "_", station)).rstrip("/")
         self._who = {"station": station, "kind": kind}
@@ -176,13 +177,18 @@ class Sender:
             link.drop()
 
     def _send(self, link: "_Link", outbox: Outbox) -> None:
-        told, told_at, flush_by = None, 0.0, None
+        told = None
+        told_at = 0.0
+        flush_by = None
         while flush_by is None or time.monotonic() < flush_by:
             if flush_by is None and self._closing.is_set():
                 flush_by = time.monotonic() + FLUSH_S
-            state, now, sent = self._state(), time.monotonic(), []
+            state = self._state()
+            now = time.monotonic()
+            sent = []
             if state != told or now - told_at >= STATE_EVERY_S:
-                told, told_at = state, now
+                told = state
+                told_at = now
                 counts = self._live.counts if self._live else {}
                 sent.append(link.publish("state", self._stamped(state | {"counts": counts})))
             messages = outbox.waiting()
@@ -218,12 +224,16 @@ class _Link:
     """One connection, worked by the thread that made it. Whatever goes wrong with it is an OSError."""
 
     def __init__(self, settings: MqttSettings, topic: str, will: dict[str, Any], mqtt5: bool):
-        self.accepted, self.unanswered = False, True
+        self.accepted = False
+        self.unanswered = True
         self.acknowledged: set[int] = set()
-        self._topic, self._refusal = topic, ""
-        name, protocol = f"linesift{secrets.token_hex(7)}", MQTTv5 if mqtt5 else MQTTv311
+        self._topic = topic
+        self._refusal = ""
+        name = f"linesift{secrets.token_hex(7)}"
+        protocol = MQTTv5 if mqtt5 else MQTTv311
         self.client = client = Client(CallbackAPIVersion.VERSION2, name, protocol=protocol, reconnect_on_failure=False)
-        client.on_connect, client.on_publish = self._on_connect, self._on_publish
+        client.on_connect = self._on_connect
+        client.on_publish = self._on_publish
         client.max_inflight_messages = IN_FLIGHT
         client.will_set(f"{topic}/state", json.dumps(will), qos=1, retain=True)
         if settings.username:
@@ -255,7 +265,8 @@ class _Link:
             connection.close()
 
     def _on_connect(self, client: Client, data: Any, flags: Any, reason: Any, properties: Any) -> None:
-        self.accepted, self.unanswered = not reason.is_failure, reason == "Unsupported protocol version"
+        self.accepted = not reason.is_failure
+        self.unanswered = reason == "Unsupported protocol version"
         if reason.is_failure:
             self._refusal = f"it refused the connection: {reason}. Check mqtt.username and mqtt.password_file."
 

@@ -58,9 +58,11 @@ class BoundedProtocol(H11Protocol):
 
     def _drop_if_stuck(self) -> None:
         """A connection is stuck if it waited for the client at two checks in a row, with no progress between."""
-        cycle, unsent = self.cycle, self.transport.get_write_buffer_size()
+        cycle = self.cycle
+        unsent = self.transport.get_write_buffer_size()
         waiting = cycle is None or cycle.response_complete or cycle.more_body or unsent
-        before, self._progress = self._progress, (cycle, unsent)
+        before = self._progress
+        self._progress = (cycle, unsent)
         if waiting and (cycle is None or before == self._progress):
             self.transport.abort()
         else:
@@ -134,8 +136,10 @@ class Server:
             h11_max_incomplete_event_size=MAX_HEAD,
             timeout_graceful_shutdown=1,
         )
-        self._uvicorn, listener = uvicorn.Server(config), _listen(settings)
-        self.address, self._announcement = _address(settings, listener.getsockname()[1]), ExitStack()
+        self._uvicorn = uvicorn.Server(config)
+        listener = _listen(settings)
+        self.address = _address(settings, listener.getsockname()[1])
+        self._announcement = ExitStack()
         self._announcement.enter_context(announced(journal.path, self.address))
         self._thread = threading.Thread(target=self._uvicorn.run, args=([listener],), name="web", daemon=True)
         self._thread.start()
@@ -170,7 +174,8 @@ def _refuse(request: Request, error: Exception) -> Response:
 
 
 def _listen(settings: WebSettings) -> socket.socket:
-    host, family = str(settings.listen), socket.AF_INET6 if settings.listen.version == 6 else socket.AF_INET
+    host = str(settings.listen)
+    family = socket.AF_INET6 if settings.listen.version == 6 else socket.AF_INET
     try:
         if settings.port is None:
             with suppress(OSError):

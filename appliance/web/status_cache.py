@@ -45,7 +45,8 @@ class Statistics:
         self._latencies: deque[float] = deque(maxlen=LATENCIES)
 
     def add(self, seen: ItemResult) -> None:
-        inspection, now = seen.result.inspection, seen.at
+        inspection = seen.result.inspection
+        now = seen.at
         self._times.append(now)
         self._first = min(self._first, now)
         self._minutes.setdefault(int(now // 60), Counter())[inspection.verdict] += 1
@@ -76,7 +77,8 @@ class Statistics:
         return round(60 * (len(self._times) - (window < RATE_S)) / max(window, 1), 1) if self._times else 0.0
 
     def _latency(self) -> dict[str, float] | None:
-        ordered, shares = sorted(self._latencies), {"p50": 0.5, "p99": 0.99, "max": 1.0}
+        ordered = sorted(self._latencies)
+        shares = {"p50": 0.5, "p99": 0.99, "max": 1.0}
         if not ordered:
             return None
         return {name: round(ordered[ceil(share * len(ordered)) - 1], 1) for name, share in shares.items()}
@@ -111,7 +113,8 @@ def describe(epoch: int, item: int, inspection: InspectionResult, at: datetime |
 
 
 def thumbnail(seen: ItemResult, pictured: bool) -> Thumbnail:
-    result, pixels = seen.result, seen.pixels if pictured else None
+    result = seen.result
+    pixels = seen.pixels if pictured else None
     facts = describe(seen.epoch, result.item, result.inspection, datetime.now(UTC), seen.lot)
     if pixels is None:
         return Thumbnail(facts, None)
@@ -128,7 +131,8 @@ class RecentRejects:
 
     def add(self, shown: Thumbnail) -> None:
         """An item that comes again keeps its picture, unless it brings one."""
-        key, verdict = _id(shown.facts), shown.facts["verdict"]
+        key = _id(shown.facts)
+        verdict = shown.facts["verdict"]
         before = self._shown.get(key)
         if before and shown.jpeg is None:
             shown = Thumbnail(shown.facts | {name: before.facts[name] for name in ("picture", "size")}, before.jpeg)
@@ -248,7 +252,9 @@ class PeriodReader:
     """`live` gives the station's last status, and `publish` takes each reading."""
 
     def __init__(self, journal: Path, live: Callable[[], Status], publish: Callable[[Period], None]) -> None:
-        self._journal, self._live, self._publish = journal, live, publish
+        self._journal = journal
+        self._live = live
+        self._publish = publish
         self._closing = threading.Event()
         self._read_for: object = None
         self._read_at = 0.0
@@ -286,10 +292,13 @@ def draw_map(places: tuple[Finding, ...], frame_size: tuple[int, int] | None) ->
     boxes = [finding.box for finding in places if finding.box]
     points: list[Any]
     if placed:
-        unit, width, height = "mm", 360, max(5, 5 * ceil(max(up or 0 for _, up in placed) / 5))
+        unit = "mm"
+        width = 360
+        height = max(5, 5 * ceil(max(up or 0 for _, up in placed) / 5))
         points = [(angle, height - (up or 0)) for angle, up in placed]
     elif boxes and frame_size:
-        unit, (width, height) = "px", frame_size
+        unit = "px"
+        (width, height) = frame_size
         points = [((x0 + x1) / 2, (y0 + y1) / 2) for x0, y0, x1, y1 in boxes]
     else:
         return None
@@ -325,16 +334,20 @@ SILENT = "the inspection loop has stopped answering. Nothing is being inspected.
 
 class StatusCache:
     def __init__(self, kind: str, name: str):
-        self.kind, self._live = kind, Status(kind, name)
-        self._statistics, self._recent_rejects = Statistics(), RecentRejects(kind)
+        self.kind = kind
+        self._live = Status(kind, name)
+        self._statistics = Statistics()
+        self._recent_rejects = RecentRejects(kind)
         self._period = Period()
         self._frame_size: tuple[int, int] | None = None
         self._lock = threading.Lock()
-        self._shared, self._until = b"", 0.0
+        self._shared = b""
+        self._until = 0.0
 
     def hear(self, live: Status) -> None:
         with self._lock:
-            before, self._live = self._live, live
+            before = self._live
+            self._live = live
             if replace(before, beat=live.beat, counts=live.counts, gauges=live.gauges, dropped=live.dropped) != live:
                 self._until = 0.0
 

@@ -24,7 +24,8 @@ WATCHDOG_MS = 100
 
 class Board:
     def __init__(self, inputs: dict[str, Pin], outputs: dict[str, Pin]) -> None:
-        self._inputs, self._outputs = inputs, outputs
+        self._inputs = inputs
+        self._outputs = outputs
         self._odometer = Odometer()
         self._encoder = Encoder(inputs["encoder"], outputs["gate"], self._odometer)
         self._eye = Sensor(pio.EYE_MACHINE, inputs["eye"], self._encoder, self._odometer)
@@ -37,7 +38,9 @@ class Board:
 
     def turn(self) -> None:
         """The belt is followed before the host is heard, so a pass that waited through a stall cannot open late."""
-        odometer, controller, pins = self._odometer, self._controller, self._inputs
+        odometer = self._odometer
+        controller = self._controller
+        pins = self._inputs
         odometer.advance(ticks_ms(), self._encoder.pulses)
         controller.step(
             odometer.now,

@@ -43,7 +43,8 @@ class Encoder:
 
     def __init__(self, pin: Pin, gate: Pin, odometer: Odometer) -> None:
         self.pulses = 0
-        self._gate, self._odometer = gate, odometer
+        self._gate = gate
+        self._odometer = odometer
         self._levels: dict[int, bool] = {}
         self._switched = False
         self._plan: tuple[list[tuple[int, int]], bool] = ([], False)
@@ -76,9 +77,12 @@ class Sensor(Debounced):
 
     def __init__(self, machine: int, pin: Pin, encoder: Encoder, odometer: Odometer) -> None:
         super().__init__()
-        self._encoder, self._odometer = encoder, odometer
+        self._encoder = encoder
+        self._odometer = odometer
         self._moved = self._written = self._read = 0
-        self._levels, self._pulses, self._ticks = [False] * EDGES, [0] * EDGES, [0] * EDGES
+        self._levels = [False] * EDGES
+        self._pulses = [0] * EDGES
+        self._ticks = [0] * EDGES
         self._hold_ms: int | None = None
         self._machine = StateMachine(machine, pio.debounce, freq=pio.HZ, in_base=pin, jmp_pin=pin)
         self._machine.irq(self._on_report, hard=True)

@@ -72,7 +72,8 @@ def _confine(samples: int) -> None:
     faulthandler.disable()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     held = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
-    cap, (given, _) = held + _SPARE_BYTES + _BYTES_A_SAMPLE * samples, resource.getrlimit(resource.RLIMIT_AS)
+    cap = held + _SPARE_BYTES + _BYTES_A_SAMPLE * samples
+    (given, _) = resource.getrlimit(resource.RLIMIT_AS)
     if given == resource.RLIM_INFINITY or cap < given:
         resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
 

@@ -84,7 +84,8 @@ def choose_gate(sample: np.ndarray, pairs: np.ndarray, rig: CaptureRig) -> Gate 
     file = rig.file
     size = max(abs(file.row_pitch_mm) * file.rows, abs(file.position_pitch_mm) * file.positions, 1) / 1000
     candidates = profiles.likely_ranges(size, C / freq_hz.mean())
-    likely, main = wrapped(np.array(candidates), period), float(wrapped(profiles.freest(candidates), period))
+    likely = wrapped(np.array(candidates), period)
+    main = float(wrapped(profiles.freest(candidates), period))
     own = np.interp(main % period, ranges, power)
     if own < 1.3 * noise_floor(power):
         return None
@@ -141,13 +142,15 @@ class _Capture:
             )
         if rig.file.format not in CUBES:
             raw = RawCapture(files, rig)
-            self.rig, self.row = raw.rig, raw.row
+            self.rig = raw.rig
+            self.row = raw.row
             return
         if len(files) > 1:
             raise InputError(f"{files[1]}: a MATLAB or NumPy capture is one file. Import one at a time.")
         from appliance.imaging.captures.cube import read_cube  # SciPy and h5py are slow to import.
 
-        self.rig, self.row = rig, read_cube(files[0], rig).__getitem__
+        self.rig = rig
+        self.row = read_cube(files[0], rig).__getitem__
 
     def _merged(self, row: int, data: np.ndarray) -> tuple[np.ndarray, int]:
         return merge_row(data if self.rig.file.format in CUBES else decode_row(data, self.rig), self.rig, row)
@@ -184,7 +187,8 @@ def import_capture(paths: Sequence[Path], rig: CaptureRig, threads: int = 2, emp
     scan, lost = capture.read(gate, threads)
     if empty_capture:
         scan = subtract_empty(scan, empty_capture.read(gate, threads)[0])
-    file, aperture = rig.file, scan.aperture
+    file = rig.file
+    aperture = scan.aperture
 
     offsets = USUAL_OFFSETS_M if file.range_offset_m == "auto" else (file.range_offset_m, file.range_offset_m)
     survey = Survey(scan, offsets)
@@ -213,7 +217,8 @@ def import_capture(paths: Sequence[Path], rig: CaptureRig, threads: int = 2, emp
 
 
 def _gate(capture: _Capture, empty: _Capture | None) -> Gate | None:
-    file, pairs = capture.rig.file, capture.rig.pairs
+    file = capture.rig.file
+    pairs = capture.rig.pairs
     rows = np.linspace(0, file.rows - 1, min(file.rows, GATE_ROWS)).round().astype(int).tolist()
     channels = spread(file.positions * pairs, GATE_CHANNELS * GATE_ROWS // len(rows))
     sample = capture.sample(rows, channels)

@@ -92,9 +92,12 @@ def holds_other_data(path: Path) -> bool:
 
 def strip_headers(path: Path, data: np.ndarray, rig: CaptureRig) -> np.ndarray:
     """The samples of every chirp in `data`, which begins with a header."""
-    order, size = _ORDERS[header_order(data) or "reordered"], rig.chirp_bytes
+    order = _ORDERS[header_order(data) or "reordered"]
+    size = rig.chirp_bytes
     samples = np.empty(len(data), np.uint8)
-    usual, header_bytes, record_bytes = b"", 0, 0
+    usual = b""
+    header_bytes = 0
+    record_bytes = 0
     at = filled = 0
     while at + _READ_BYTES <= len(data):
         start = data[at : at + _READ_BYTES].tobytes()
@@ -109,7 +112,9 @@ def strip_headers(path: Path, data: np.ndarray, rig: CaptureRig) -> np.ndarray:
                     f"{path}: the chirp at byte {at:,} has no header, so data was lost before it. "
                     "Record again with sequence numbers or zero filling."
                 )
-            usual, header_bytes, record_bytes = start, 2 * words[9], length
+            usual = start
+            header_bytes = 2 * words[9]
+            record_bytes = length
             if record_bytes - header_bytes != size:
                 raise InputError(
                     f"{path}: its headers give {record_bytes - header_bytes:,} bytes a chirp, but {rig.path} calls for "
@@ -157,7 +162,8 @@ def missing_part(files: Sequence[Path]) -> str | None:
     """Where names that count up by one skip a number."""
     names = [_pieces(file) for file in files]
     for index in range(1, len(files)):
-        before, after = names[index - 1], names[index]
+        before = names[index - 1]
+        after = names[index]
         steps = [(a, b) for a, b in zip(before, after, strict=False) if a != b]
         if len(steps) == 1 and isinstance(a := steps[0][0], int) and steps[0][1] == a + 2:
             return f"There is no file between {files[index - 1].name} and {files[index].name}."
@@ -213,7 +219,8 @@ def check_rows(field: np.ndarray, rig: CaptureRig) -> None:
     if min(rows, positions * pairs) < FEWEST:
         return
     field = field - field.mean((0, 1))
-    ours, said = _likeness(field), str(rig.file.serpentine).lower()
+    ours = _likeness(field)
+    said = str(rig.file.serpentine).lower()
     if _belied(ours, _likeness(_snaked(field))):
         raise InputError(
             f"{rig.path}: with 'serpentine: {said}', every second row is the mirror image of its neighbours. "
@@ -289,7 +296,8 @@ class RawCapture:
     def row(self, row: int) -> np.ndarray:
         """That row's bytes. Not for several threads at once."""
         recording, place = divmod(row, self._rows_each)
-        files, size = self._recordings[recording], self.rig.row_bytes
+        files = self._recordings[recording]
+        size = self.rig.row_bytes
         if recording != self._opened:
             self._parts = self._open(files)
             self._opened = recording
@@ -298,7 +306,8 @@ class RawCapture:
         return _cut(self._parts, place * size, size)
 
     def _open(self, files: list[Path]) -> list[np.ndarray]:
-        rig, rows = self.rig, self._rows_each
+        rig = self.rig
+        rows = self._rows_each
         chirps = rows * rig.row_bytes // rig.chirp_bytes
         most = 16 * rows * rig.row_bytes + 2 * chirps * MAX_HEADER_BYTES
         if (held := sum(path.stat().st_size for path in files)) > most:
@@ -315,7 +324,8 @@ class RawCapture:
 
     def _find_lanes(self) -> None:
         """The card fills the lanes of receivers that are off with zeros. The rig file may list those or not."""
-        rig, held = self.rig, sum(map(len, self._parts))
+        rig = self.rig
+        held = sum(map(len, self._parts))
         receivers = len(rig.file.rx_mm)
         if held * receivers != 4 * self._rows_each * rig.row_bytes:
             return
@@ -354,16 +364,19 @@ def _has_packet_headers(data: np.ndarray) -> bool:
 
 def _reassemble(files: list[Path], parts: list[np.ndarray], room: int, rows: int, rig: CaptureRig) -> np.ndarray:
     """Each packet at its own place, and zeros for those that were lost. Room that is not written takes no memory."""
-    whole, end = np.zeros(room, np.uint8), 0
+    whole = np.zeros(room, np.uint8)
+    end = 0
     for path, part in zip(files, parts, strict=True):
         at = 0
         while at + _RECORD.size <= len(part):
             _, length, before = _RECORD.unpack_from(part.data, at)
             if not 0 < length <= PAYLOAD_BYTES + 6:
                 raise InputError(f"{path}: the packet at byte {at:,} is damaged. Copy or record the file again.")
-            start, payload = int.from_bytes(before, "little"), part[at + _RECORD.size : at + _RECORD.size + length]
+            start = int.from_bytes(before, "little")
+            payload = part[at + _RECORD.size : at + _RECORD.size + length]
             whole[start : start + len(payload)] = payload[: max(room - start, 0)]
-            at, end = at + _RECORD.size + length, max(end, start + len(payload))
+            at = at + _RECORD.size + length
+            end = max(end, start + len(payload))
     if end > room:
         raise InputError(_misfit(files, end, rows, rig))
     # Packets lost from the very end leave no mark. A few are put down to that; more, to a wrong rig file.

@@ -363,13 +363,15 @@ class CaptureRig:
 
 def load_rig(path: Path) -> CaptureRig:
     file = load_yaml(path, RigFile)
-    chirp, repeats = file.chirp or file.frequencies, file.repeats
+    chirp = file.chirp or file.frequencies
+    repeats = file.repeats
     profile = read_profile(file.cfg) if file.cfg else None
     if profile:
         for key, wanted in (("tx_mm", profile.transmitters), ("rx_mm", profile.receivers)):
             if len(getattr(file, key)) != wanted:
                 raise InputError(f"{path}: {file.cfg} uses {wanted} such antennas. List {wanted} [x, y] under '{key}'.")
-        chirp, repeats = profile.chirp, repeats or profile.loops
+        chirp = profile.chirp
+        repeats = repeats or profile.loops
     assert chirp is not None
     rig = CaptureRig(path, file, chirp, repeats or 1, _layout(path, file, chirp.samples, profile), profile)
     samples = math.prod(rig.shape) // rig.repeats
@@ -411,7 +413,8 @@ def _check_chirp(rig: CaptureRig, chirp: Chirp) -> None:
 
 def _check_units(rig: CaptureRig) -> None:
     """A number in the wrong unit would still give a scan, and a picture of nothing."""
-    file, chirp = rig.file, rig.chirp
+    file = rig.file
+    chirp = rig.chirp
     if isinstance(chirp, Chirp) and file.format not in CUBES:
         _check_chirp(rig, chirp)
     steps = {

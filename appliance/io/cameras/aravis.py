@@ -111,7 +111,8 @@ class AravisCamera:
     has_identity = True
 
     def __init__(self, settings: AravisSettings) -> None:
-        self._settings, self._arv = settings, Aravis()
+        self._settings = settings
+        self._arv = Aravis()
         self._exposure_us: float | None = None
         self._own_exposure = 0.0
         self._commands: queue.Queue[str] = queue.Queue()
@@ -153,7 +154,8 @@ class AravisCamera:
         return handle
 
     def _open(self, held: ExitStack) -> tuple[int, int]:
-        arv, settings = self._arv, self._settings
+        arv = self._arv
+        settings = self._settings
         if settings.host:
             with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as route:
                 route.connect((settings.host, GVCP_PORT))  # sends nothing: it only asks which interface leads there
@@ -175,7 +177,8 @@ class AravisCamera:
         return camera, stream
 
     def _configure(self, camera: int) -> None:
-        arv, settings = self._arv, self._settings
+        arv = self._arv
+        settings = self._settings
         arv.arv_camera_stop_acquisition(camera)  # a station that was killed left it running, with its features locked
         features = Features(arv, camera)
         features.set_trigger("Software" if settings.fired_by_software else settings.trigger)
@@ -196,7 +199,8 @@ class AravisCamera:
         features.require_known_pixel_format()
 
     def _run(self, camera: int, stream: int, state: CameraState, report: Callable[[SourceEvent], None]) -> None:
-        arv, commands = self._arv, self._commands
+        arv = self._arv
+        commands = self._commands
         # A camera that restarts between two pings answers both, and only this signal tells that it stopped streaming.
         self._on_lost = SignalHandler(lambda *_: commands.put("lost"))
         arv.g_signal_connect_data(arv.arv_camera_get_device(camera), b"control-lost", self._on_lost, None, None, 0)
@@ -243,8 +247,12 @@ def _fault_reason(name: str | None, error: Exception) -> str:
 class _Receiver(threading.Thread):
     def __init__(self, arv: Aravis, stream: int, report: Callable[[SourceEvent], None]) -> None:
         super().__init__(name="camera frames", daemon=True)
-        self._arv, self._stream, self._report = arv, stream, report
-        self._done, self._clock, self._skew = threading.Event(), RemoteClock(), _skew()
+        self._arv = arv
+        self._stream = stream
+        self._report = report
+        self._done = threading.Event()
+        self._clock = RemoteClock()
+        self._skew = _skew()
 
     def finish(self) -> None:
         self._done.set()
@@ -259,7 +267,8 @@ class _Receiver(threading.Thread):
 
     def _read(self, buffer: int, received: float) -> SourceEvent:
         arv = self._arv
-        number, stamp = arv.arv_buffer_get_frame_id(buffer), arv.arv_buffer_get_timestamp(buffer) / 1e9
+        number = arv.arv_buffer_get_frame_id(buffer)
+        stamp = arv.arv_buffer_get_timestamp(buffer) / 1e9
         began = self._began(arv.arv_buffer_get_system_timestamp(buffer) / 1e9, received)
         if arv.arv_buffer_get_status(buffer) != 0:
             return BadFrame(number, began, TORN)  # its own stamp may be the one left from the buffer's last use
@@ -285,7 +294,8 @@ class _Receiver(threading.Thread):
 
     def _began(self, wall: float, received: float) -> float:
         """When the frame's first packet came. Aravis gives that on the wall clock, so it is ignored after a step."""
-        before, self._skew = self._skew, _skew()
+        before = self._skew
+        self._skew = _skew()
         began = wall - self._skew
         return began if abs(self._skew - before) < 0.005 and received - 1 < began < received else received
 

@@ -76,7 +76,8 @@ class FrameSocket:
                 if waiting is None:
                     waiting = self._accept() if select.select([self._listener], [], [], 0.1)[0] else None
                     continue
-                (sender, peer), waiting = waiting, None
+                (sender, peer) = waiting
+                waiting = None
                 try:
                     with sender:
                         waiting = self._receive(sender, peer, report)
@@ -116,7 +117,8 @@ class FrameSocket:
         self._sender = sender
         self._send(self._exposure)
         self._clock.reconnect()
-        state, head = None, bytearray(HEADER.size)
+        state = None
+        head = bytearray(HEADER.size)
         while not self._closed.is_set():
             readable = select.select([sender, self._listener], [], [], 0.1)[0]
             if sender not in readable:

@@ -89,7 +89,8 @@ class Aravis:
             self._library = ctypes.CDLL(LIBRARY)
             for name, (result, *arguments) in _SIGNATURES.items():
                 function = getattr(self._library, name)
-                function.restype, function.argtypes = result, arguments
+                function.restype = result
+                function.argtypes = arguments
         except (OSError, AttributeError) as error:
             raise InputError(
                 f"a camera of type aravis needs Aravis 0.8.23 or a later 0.8 ({error}). "
@@ -133,7 +134,8 @@ class Features:
     """Call it from one thread. A camera that does not answer raises AravisError."""
 
     def __init__(self, arv: Aravis, camera: int) -> None:
-        self._arv, self._camera = arv, camera
+        self._arv = arv
+        self._camera = camera
         self._device = arv.arv_camera_get_device(camera)
 
     def has(self, name: str) -> bool:
@@ -144,7 +146,8 @@ class Features:
 
     def set(self, name: str, value: str) -> None:
         """A command is executed, whatever the value."""
-        arv, node = self._arv, self._node(name)
+        arv = self._arv
+        node = self._node(name)
         with self._setting(f"{name} = {value}"):
             if self._is(node, arv.arv_gc_command_get_type()):
                 arv.arv_gc_command_execute(node)
@@ -188,7 +191,8 @@ class Features:
         self.set(own, str(least(node)))
 
     def choose_pixel_format(self) -> None:
-        arv, count = self._arv, ctypes.c_uint()
+        arv = self._arv
+        count = ctypes.c_uint()
         offered = arv.arv_camera_dup_available_pixel_formats(self._camera, ctypes.byref(count))
         code = pixel_formats.smallest(offered[: count.value] if offered else [])
         arv.g_free(offered)

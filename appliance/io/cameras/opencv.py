@@ -58,8 +58,10 @@ class OpenCvCamera:
     def __init__(self, settings: OpenCvSettings) -> None:
         self._settings = settings
         self._exposure_us: float | None = None
-        self._fired, self._closed = threading.Event(), threading.Event()
-        self._count, self._fired_at = 0, 0.0
+        self._fired = threading.Event()
+        self._closed = threading.Event()
+        self._count = 0
+        self._fired_at = 0.0
 
     def serve(self, report: Callable[[SourceEvent], None]) -> None:
         device = self._settings.device
@@ -105,7 +107,10 @@ class OpenCvCamera:
         pause = 1 / max(fps, 1) if is_file else 0
         soonest = (settings.skip - 1) / fps if fps > 0 else 0
         longest = (settings.skip + 1) / (fps if fps > 0 else SLOWEST_FPS) + STALL_S
-        applied, wait, ready, asked = None, 0, False, 0.0
+        applied = None
+        wait = 0
+        ready = False
+        asked = 0.0
         while not self._closed.wait(pause) and capture.grab():
             previous = applied
             applied = self._exposure_us
@@ -119,7 +124,8 @@ class OpenCvCamera:
                 report(CameraState())
             elif self._fired.is_set():  # the current frame is the first one skipped
                 self._fired.clear()
-                wait, asked = settings.skip, self._fired_at
+                wait = settings.skip
+                asked = self._fired_at
             elif wait > 1:
                 wait -= 1
             elif (

@@ -95,7 +95,8 @@ def sound(samples: Sequence[Sample], doing: str, paged: bool = False) -> Iterato
 
     With `paged`, an image that has no box may have several pages. Nothing says on which page a box would lie.
     """
-    flaws, resized = [], []
+    flaws = []
+    resized = []
     for sample in progress(samples, doing):
         try:
             if sample.fault_reason:
@@ -177,7 +178,8 @@ def _near_duplicates(train: Sequence[Checked], val: Sequence[Checked]) -> dict[i
     """
     if not train or not val:
         return {}
-    ours, duplicates = np.array([each.thumbnail for each in train]), {}
+    ours = np.array([each.thumbnail for each in train])
+    duplicates = {}
     for other in val:
         gaps = np.abs(ours - other.thumbnail).mean(1)
         for index in np.argsort(gaps)[:3].tolist():

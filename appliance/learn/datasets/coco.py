@@ -25,7 +25,8 @@ def read_coco(path: Path) -> tuple[list[Sample], list[str]]:
         flaws = {}
         for number, note in enumerate(content["annotations"], 1):
             try:
-                name, place = names[note["category_id"]], f"{path}: annotation {number}"
+                name = names[note["category_id"]]
+                place = f"{path}: annotation {number}"
                 if len(note.get("bbox") or ()) == 5:
                     raise InputError(f"{place}: is a rotated box, with an angle in 'bbox'. Export upright boxes.")
                 labels[note["image_id"]].append(make_label(name, _corners(note), place, _turn(note)))

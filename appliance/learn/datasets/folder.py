@@ -63,7 +63,8 @@ def read_splits(root: Path) -> tuple[list[Checked], list[Sample]]:
     if unboxed := [sample.path for sample in samples if sample.bad]:
         log.warning("%d images of bad parts have no box and are left out, such as %s", len(unboxed), unboxed[0])
     splits = by_split([sample for sample in samples if not sample.bad])
-    train, val = splits["train"] or splits[None], splits["val"]
+    train = splits["train"] or splits[None]
+    val = splits["val"]
     if splits["train"]:
         _name_some([sample.path for sample in splits[None]], "are in no split, and are left out")
     if not val:
@@ -76,7 +77,8 @@ def read_splits(root: Path) -> tuple[list[Checked], list[Sample]]:
 
 def read_origin(root: Path) -> Origin:
     """Simulated data is never taken for real. Users point at a subfolder, join folders and copy pictures about."""
-    places, files = [root.resolve(), *root.resolve().parents[:2]], files_under(root)
+    places = [root.resolve(), *root.resolve().parents[:2]]
+    files = files_under(root)
     above = [place / name for place in places for name in (ORIGIN, INDEX) if (place / name).exists()]
     near = next((load_yaml(file, Origin) for file in above if file.name == ORIGIN), None)
     below = {load_yaml(file, Origin) for file in files if file.name == ORIGIN}

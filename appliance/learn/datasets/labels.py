@@ -153,7 +153,9 @@ _LABELS = {
 
 class _Images:
     def __init__(self, root: Path, images: Sequence[Path]) -> None:
-        self._root, self._exact, self._loose = root, defaultdict(list), defaultdict(list)
+        self._root = root
+        self._exact = defaultdict(list)
+        self._loose = defaultdict(list)
         self._good = {image for image, bad in by_name(root, images).items() if not bad}
         self._splits = {image: split_of(root, image) for image in images}
         for image in images:
@@ -162,7 +164,8 @@ class _Images:
 
     def meant_by(self, path: Path) -> list[Path]:
         """The images that labels at `path` fit best. A name that a tool has changed counts only if no other does."""
-        split, parts = split_of(self._root, path), set(path.parts)
+        split = split_of(self._root, path)
+        parts = set(path.parts)
         named = self._exact.get(path.stem.casefold()) or self._loose.get(_loosely(_UPLOAD.sub("", path.stem)), [])
         fits = {
             image: (len(parts.intersection(image.parts)), image not in self._good, in_image_folder(self._root, image))
@@ -201,7 +204,10 @@ def _names_split(file: Path) -> bool:
 
 def _from_sidecars(root: Path, index: _Images, files: Iterable[Path]) -> tuple[dict[Path, Sample], list[str]]:
     """LabelImg changes format at a click, so one folder may hold both kinds."""
-    offers, doubts, strays, notes = defaultdict(list), {}, [], []
+    offers = defaultdict(list)
+    doubts = {}
+    strays = []
+    notes = []
     for file in (file for file in files if file.suffix.lower() in (".xml", ".txt")):
         meant = index.meant_by(file)
         if not meant and _is_list(file):
@@ -218,7 +224,8 @@ def _from_sidecars(root: Path, index: _Images, files: Iterable[Path]) -> tuple[d
     name_passed_over(notes, "holding no labels")
     if offers and strays:
         log.warning("%d label files have no image of their name, such as %s", len(strays), strays[0])
-    classes_in, samples = cache(read_classes), {}
+    classes_in = cache(read_classes)
+    samples = {}
     named: dict[str, None] = {}
     for image, own in offers.items():
         file = max(own, key=partial(_fit, image))
@@ -248,7 +255,8 @@ def _is_list(file: Path) -> bool:
 
 def _from_coco(root: Path, index: _Images, files: Iterable[Path]) -> tuple[dict[Path, Sample], list[str]]:
     samples: dict[Path, Sample] = {}
-    named, others = [], []
+    named = []
+    others = []
     for file in (file for file in files if file.suffix.lower() == ".json"):
         listed, names = read_coco(file)
         named += names

@@ -78,7 +78,8 @@ def assign(root: Path, images: Sequence[Path], files: Sequence[Path], by_labels:
 
 class _Index:
     def __init__(self, images: Sequence[Path]) -> None:
-        self._named, self._below = defaultdict(list), defaultdict(list)
+        self._named = defaultdict(list)
+        self._below = defaultdict(list)
         for image in images:
             self._named[image.stem.casefold()].append(image)
             for folder in image.parents:
@@ -100,7 +101,8 @@ class _Index:
 
     def listed(self, file: Path) -> list[Path]:
         """A line may go on after the image's name, with its label file or its class."""
-        found, missing = [], []
+        found = []
+        missing = []
         for line in filter(None, map(str.strip, read_text(file).splitlines())):
             first = line.split()[0]
             columns = _posix(first).suffix.lower() in SUFFIXES or "ImageSets" in file.parts
@@ -165,7 +167,8 @@ def _by_lists(files: Sequence[Path], index: _Index) -> Stated:
     # Pascal VOC adds a list for each class, and `trainval` beside its two halves.
     whole = {(file.parent, split_in(file.stem)) for file in lists if "_" not in file.stem and split_named(file.stem)}
     for file in lists:
-        plain, split = "_" not in file.stem and split_named(file.stem), split_in(file.stem)
+        plain = "_" not in file.stem and split_named(file.stem)
+        split = split_in(file.stem)
         if split and (plain or (file.parent, split) not in whole):
             yield from ((image, split) for image in index.listed(file))
 

@@ -117,7 +117,8 @@ def _label(words: list[str], classes: Classes, extent: tuple[int, ...], outlines
 
 def _points(numbers: np.ndarray, classes: Classes, outlines: bool) -> np.ndarray | None:
     """The corners of a box or an outline, or None if the line is not plainly either."""
-    box, further = numbers[:2] + [[-0.5], [0.5]] * numbers[2:4], numbers[4:]
+    box = numbers[:2] + [[-0.5], [0.5]] * numbers[2:4]
+    further = numbers[4:]
     visibility = set(further[2::3]) if len(further) % 3 == 0 else set()
     if len(further) in (0, classes.keypoint_columns) or (2 in visibility and visibility <= {0, 1, 2}):
         return box

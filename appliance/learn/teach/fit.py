@@ -72,7 +72,8 @@ def teach(parts: TrainingSet, out: Path, false_rejects: float | None, threads: i
     lean = parts.framing is not None and false_rejects is None
     method: Method
     if parts.framing:
-        method, share = Whole(parts.good, parts.bad, parts.framing, threads), 1.0
+        method = Whole(parts.good, parts.bad, parts.framing, threads)
+        share = 1.0
         false_rejects = false_rejects or (FALSE_REJECTS_WITH_BAD_PARTS if parts.bad else FALSE_REJECTS)
     else:
         # A line sees four views of each part, so a lone view may reject only a quarter as often.
@@ -147,7 +148,9 @@ def _highest(scores: dict[Example, float], least: float) -> list[str]:
 
 
 def _doubts(good: dict[Example, float], bad: dict[Example, float], false_rejects: float, share: float) -> list[str]:
-    doubts, parts, wanted = [], round(len(good) * share), parts_wanted(false_rejects)
+    doubts = []
+    parts = round(len(good) * share)
+    wanted = parts_wanted(false_rejects)
     if parts < wanted:
         doubts.append(
             f"too few images: with {parts} good parts the threshold is uncertain, and more defects may be missed or "
@@ -167,7 +170,8 @@ def _doubts(good: dict[Example, float], bad: dict[Example, float], false_rejects
 
 
 def summary(fit: Fit) -> dict[str, Any]:
-    taught, origin = fit.taught, fit.bundle.origin
+    taught = fit.taught
+    origin = fit.bundle.origin
     return {
         "out": str(fit.bundle.folder),
         "input": "whole pictures" if taught.framing else "cage frames" if taught.cage else "cage views",
@@ -187,7 +191,8 @@ def summary(fit: Fit) -> dict[str, Any]:
 
 
 def facts(fit: Fit) -> Facts:
-    told, framing = summary(fit), fit.taught.framing
+    told = summary(fit)
+    framing = fit.taught.framing
     parts = f"{told['parts']} good parts and {told['bad_parts']} bad, as {told['input']}"
     rows = [
         ("data", f"{'simulated' if told['simulated'] else 'real'}: {parts}"),

@@ -114,7 +114,8 @@ def _turned_back(seen: np.ndarray, angle: float) -> np.ndarray:
 
 def _crop(locator: Locator, seen: list[tuple[Overview, Blob]], faintest: float) -> tuple[float, float, float, float]:
     """The box round the part, with any pieces of it that are too faint to find it by. A shadow has no sharp edge."""
-    lows, highs = [], []
+    lows = []
+    highs = []
     for scene, part in seen:
         edges = cv2.morphologyEx(scene.contrast, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) > faintest
         faint = next((blob for blob in blobs(scene, faintest) if (blob.mask & part.mask).any()), part)

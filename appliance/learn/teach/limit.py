@@ -21,8 +21,10 @@ _LEAST_PARTS, _LEAST_EXPECTED = 30, 0.3
 
 def limit_for(scores: np.ndarray, false_rejects: float) -> float:
     """The score that this share of further good parts is expected to reach."""
-    ranked, count = np.sort(scores)[::-1], len(scores)
-    beyond, tail = false_rejects * (count + 1), max(round(_TAIL * count), 2)
+    ranked = np.sort(scores)[::-1]
+    count = len(scores)
+    beyond = false_rejects * (count + 1)
+    tail = max(round(_TAIL * count), 2)
     if beyond >= min(_SEEN_BEYOND, tail):
         return float(np.interp(beyond, np.arange(1, count + 1), ranked))
     # This allows for the error of a slope that is fitted to few parts, and so lies above the plain extension.
@@ -45,7 +47,8 @@ def limit_between(good: np.ndarray, bad: np.ndarray, false_rejects: float, lean:
 
     With `lean`, a few far good parts are rejected sooner than allowed for.
     """
-    lowest, highest = limit_for(good, false_rejects), limit_for(good, _MOST_RELAXED * false_rejects)
+    lowest = limit_for(good, false_rejects)
+    highest = limit_for(good, _MOST_RELAXED * false_rejects)
     if lean:
         lowest = min(lowest, bulk_limit(good, false_rejects))
     return float(np.clip((lowest + bad.min()) / 2, lowest, highest)) if len(bad) else lowest

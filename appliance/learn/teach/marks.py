@@ -60,7 +60,8 @@ def _bank() -> np.ndarray:
 def answers(graph: Graph, plane: str, steps: Sequence[float]) -> list[str]:
     """For each halving, [1, filter, row, column] in its steps. `plane` is floats [1, 1, h, w], and GREY is nothing."""
     weights, scales = seven_bits(_bank())
-    coding, found = (single(1), np.array(GREY, np.uint8)), []
+    coding = (single(1), np.array(GREY, np.uint8))
+    found = []
     for halving, (cell, step) in enumerate(zip(CELLS, steps, strict=True)):
         if halving:
             plane = graph("AveragePool", plane, kernel_shape=[2, 2], strides=[2, 2])
@@ -107,9 +108,11 @@ class Marks:
     """Methods take the indices of the good parts to learn from."""
 
     def __init__(self, good: Sequence[Example], bad: Sequence[Example], threads: int) -> None:
-        self._good, parts = good, [example.pictures for example in good]
+        self._good = good
+        parts = [example.pictures for example in good]
         rows, columns = np.quantile([view.shape for views in parts for view in views], 0.75, axis=0, method="lower")
-        self._size, self._threads = (int(rows) + _SPARE_ROWS, int(columns)), threads
+        self._size = (int(rows) + _SPARE_ROWS, int(columns))
+        self._threads = threads
         probes = self._answers(parts[:: max(1, len(parts) // 5)], SAFE_STEPS)
         strongest = [np.median(each.max((1, 2, 3))) + 1 for each in probes]
         self._steps = [step * min(1, _HEADROOM * most / 255) for step, most in zip(SAFE_STEPS, strongest, strict=True)]
@@ -118,7 +121,8 @@ class Marks:
 
     def fit(self, kept: np.ndarray) -> Fitted:
         """Bad parts are only scored."""
-        held_out, folds = np.empty(len(kept)), np.arange(len(kept)) % FOLDS
+        held_out = np.empty(len(kept))
+        folds = np.arange(len(kept)) % FOLDS
         for fold in np.unique(folds):
             held = folds == fold
             held_out[held] = self._scores(kept[~held], [cells[kept[held]] for cells in self._halvings])
@@ -160,7 +164,8 @@ class Marks:
     def _answers(self, parts: Iterable[Sequence[np.ndarray]], steps: Sequence[float]) -> list[np.ndarray]:
         """For each halving, [part, filter, row, column]: the strongest answer of any of the part's views."""
         graph, found = self._graph(steps)
-        session, each_part = open_session(graph.model(found), self._threads), []
+        session = open_session(graph.model(found), self._threads)
+        each_part = []
         for views in parts:
             runs = [session.run(None, {INPUT: as_view(view, *self._size)[0][None]}) for view in views]
             each_part.append([np.max(cells, axis=0)[0].astype(np.uint8) for cells in zip(*runs, strict=True)])

@@ -19,7 +19,8 @@ def paint_faint(
     pixels: np.ndarray, surface: np.ndarray, count: int, random: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """A copy with `count` defects of any strength on the `surface`, and each pixel's defect, counted from 1."""
-    painted, numbers = pixels.astype(np.float32), np.zeros(pixels.shape[:2], np.uint8)
+    painted = pixels.astype(np.float32)
+    numbers = np.zeros(pixels.shape[:2], np.uint8)
     for number in range(1, count + 1):
         shape = (_crack, _crack, _scratch, _pit, _blot, _blot)[random.integers(6)]
         cover = _cover(shape, surface, random)
@@ -45,7 +46,8 @@ def paint_plain(pixels: np.ndarray, surface: np.ndarray, random: np.random.Gener
 def _cover(shape: Shape, surface: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """How much of each pixel the defect covers, from 0 to 1."""
     row, column = np.unravel_index(random.choice(np.flatnonzero(surface)), surface.shape)
-    side, drawn = _FINER * float(np.sqrt(surface.size)), np.zeros(np.multiply(surface.shape, _FINER), np.uint8)
+    side = _FINER * float(np.sqrt(surface.size))
+    drawn = np.zeros(np.multiply(surface.shape, _FINER), np.uint8)
     shape(drawn, _FINER * np.array([column, row], float), side, random)
     return cv2.resize(cv2.blur(drawn, (2, 2)), surface.shape[::-1]) / np.float32(255)
 

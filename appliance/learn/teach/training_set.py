@@ -117,7 +117,8 @@ def _of_the_cage(
     """An empty set, if these are the cage's frames or views. `mm_per_px` is that of the files, if it was stated."""
     if "sensor" in origin.model_fields_set and origin.sensor != "cage":
         return None
-    origin, grey = _with_subject(origin.model_copy(update={"sensor": "cage"})), Preprocess(channels=1)
+    origin = _with_subject(origin.model_copy(update={"sensor": "cage"}))
+    grey = Preprocess(channels=1)
     if 2 * sum(map(is_view, probes)) > len(probes):
         return TrainingSet(origin, grey)
     if isinstance(views, CageViews):
@@ -193,7 +194,8 @@ def _at_most(parts: list[Part], most: int, kind: str) -> list[Part]:
 
 def _example(found: TrainingSet, folder: Path, part: Part, checks: FrameChecks) -> Example:
     files = [sample.path for sample in part]
-    name, pictures = str(files[0].relative_to(folder)), [read_image(file) for file in files]
+    name = str(files[0].relative_to(folder))
+    pictures = [read_image(file) for file in files]
     if found.cage:
         surface = Surface.of(pictures[0], found.cage)
         return Example(name, files, list(surface.views), surface=surface)

@@ -88,7 +88,8 @@ def fit_good_parts(seen: Sequence[Description], folds: np.ndarray, areas: tuple[
         _cluster_sums(patches[patch_folds == k] - overall, clusters[patch_folds == k], len(centres)) for k in held_out
     ]
     totals = [sum(each) for each in zip(*tallies, strict=True)]
-    layouts, colours = np.array([each.areas for each in seen]), np.array([each.colours.ravel() for each in seen])
+    layouts = np.array([each.areas for each in seen])
+    colours = np.array([each.colours.ravel() for each in seen])
     models = []
     for fold in (*held_out, None):
         kept = totals if fold is None else [total - own for total, own in zip(totals, tallies[fold], strict=True)]
@@ -172,13 +173,16 @@ Maps = list[np.ndarray]
 class Whole:
     def __init__(self, good: Sequence[Example], bad: Sequence[Example], framing: Framing, threads: int) -> None:
         self._network = FEATURES.read_bytes()
-        self._session, self._framing = open_session(self._network, threads), framing
-        self._good, self._bad = good, bad
+        self._session = open_session(self._network, threads)
+        self._framing = framing
+        self._good = good
+        self._bad = bad
         shape = np.median([each.pictures[0].shape[:2] for each in good], axis=0)
         rows, columns = grid(shape, _AREAS).tolist()
         self._areas = rows, columns
         seen = [self._describe(each.pictures[0]) for each in progress([*good, *bad], "describing")]
-        self._seen_good, self._seen_bad = seen[: len(good)], seen[len(good) :]
+        self._seen_good = seen[: len(good)]
+        self._seen_bad = seen[len(good) :]
         self._painted = [self._paint(each) for each in progress(some_of(good, _PAINTED_PICTURES), "painting defects")]
 
     def fit(self, kept: np.ndarray) -> Fitted:
@@ -197,7 +201,8 @@ class Whole:
         )
 
         def plain_score(position: int) -> float:
-            pixels, fold = self._good[kept[position]].pictures[0], folds[position]
+            pixels = self._good[kept[position]].pictures[0]
+            fold = folds[position]
             spoilt = self._describe(paint_plain(pixels, self._surface(pixels), _random(pixels)))
             return fold_scorings[fold](fold_models[fold].maps(spoilt, directions[fold]))[0]
 
@@ -313,7 +318,8 @@ def _places(maps: np.ndarray, background: np.ndarray) -> tuple[np.ndarray, np.nd
     variances = smooth(np.square(maps - levels).mean(0), 1.5)
     spreads = np.sqrt(variances + variances.mean((1, 2), keepdims=True) + 1e-6)
     spreads[:, background] *= _BACKGROUND_SPREAD
-    levels[COLOUR], spreads[COLOUR] = 0, 1
+    levels[COLOUR] = 0
+    spreads[COLOUR] = 1
     return levels, spreads
 
 
@@ -327,13 +333,15 @@ def _opinions(good: np.ndarray, bad: np.ndarray) -> tuple[np.ndarray, np.ndarray
     """Weights and offsets, from the standardised peaks [picture, measure] of both sides."""
     general = np.zeros(good.shape[1])
     general[[PATCH_MEASURE, PAINTED, LAYOUT]] = 1
-    rows, offsets = [general], [0.0]
+    rows = [general]
+    offsets = [0.0]
     if len(bad):
         merits = np.array([auroc(bad[:, measure], good[:, measure]) for measure in range(good.shape[1])], float)
         specific = np.maximum(2 * merits - 1, 0.1) ** 8
         specific[KNOWN] *= 4
         specific[COLOUR] = 0
-        rows, offsets = [general, specific], [_GENERAL_OFFSET, 0.0]
+        rows = [general, specific]
+        offsets = [_GENERAL_OFFSET, 0.0]
     usual, spread = _usual_and_spread(good @ np.transpose(rows))
     colour = _COLOUR_WEIGHT * (np.arange(good.shape[1]) == COLOUR)
     return np.vstack([rows / spread[:, None], colour]), np.append(offsets - usual / spread, _COLOUR_OFFSET)

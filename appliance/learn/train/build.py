@@ -85,9 +85,11 @@ def build_bundle(plan: TrainingPlan, origin: Origin, command: str, started: floa
         raise InputError(f"{plan.data}: its classes are {', '.join(classes)}. Give --harmless some of these, not all.")
     preprocess = _preprocess(plan, origin, checked)
     overlay = _XRAY_OVERLAY * (origin.sensor == "xray") if plan.overlay is None else plan.overlay
-    augment, plain = Augment(plan.flips, plan.jitter, plan.mosaic, overlay), Augment(plan.flips)
+    augment = Augment(plan.flips, plan.jitter, plan.mosaic, overlay)
+    plain = Augment(plan.flips)
     crops = Crops(progress(train, "reading"), classes, preprocess, plan.crop, augment)
-    side, rng = crops.side, np.random.default_rng(plan.seed)
+    side = crops.side
+    rng = np.random.default_rng(plan.seed)
     count = plan.batch or batch_size(side)
     unseen = Crops(val, classes, preprocess, side, plain)
     held = [unseen.batch(rng, count) for _ in range(_HELD_BATCHES)]
@@ -149,7 +151,8 @@ def _preprocess(plan: TrainingPlan, origin: Origin, checked: Sequence[Checked]) 
     start = load_bundle(plan.start).manifest if plan.start and not (plan.size or plan.scale) else None
     if start and (start.arch, start.origin.sensor, start.origin.subject) == (plan.arch, origin.sensor, origin.subject):
         return start.preprocess.model_copy(update={"channels": channels, "level": plan.level or start.preprocess.level})
-    size, scale = plan.size, plan.scale or default_scale(plan, [each.sample for each in checked])
+    size = plan.size
+    scale = plan.scale or default_scale(plan, [each.sample for each in checked])
     side = np.median([each.side for each in checked])
     if not size and not scale and side > _DEFAULT_SIDE:
         boxes = np.array([box for each in checked for _, box in each.sample.labels])

@@ -68,7 +68,8 @@ def visible(rows: np.ndarray, matrix: np.ndarray, window: np.ndarray) -> np.ndar
 
 
 def relight(rng: np.random.Generator, crop: np.ndarray, jitter: float) -> np.ndarray:
-    gain, bias = np.exp(jitter * rng.uniform(-1, 1)), jitter * rng.uniform(-48, 48)
+    gain = np.exp(jitter * rng.uniform(-1, 1))
+    bias = jitter * rng.uniform(-48, 48)
     tint = np.exp(jitter * rng.uniform(-0.6, 0.6, crop.shape[2])) if crop.shape[2] > 1 else 1
     return _looked_up(crop, (255 * (_LEVELS / 255) ** tint - GREY) * gain + GREY + bias)
 
@@ -112,7 +113,8 @@ class Crops:
         side: int | None,
         augment: Augment,
     ) -> None:
-        self._preprocess, self._augment = preprocess, augment
+        self._preprocess = preprocess
+        self._augment = augment
         self._samples: list[Sample] = []
         self._objects: list[np.ndarray] = []
         self._cache: dict[int, np.ndarray] = {}
@@ -135,7 +137,9 @@ class Crops:
         self._mistakes: deque[tuple[int, np.ndarray]] = deque(maxlen=512)
 
     def batch(self, rng: np.random.Generator, count: int, augment: Augment | None = None) -> Batch:
-        crops, objects, sources = [], [], []
+        crops = []
+        objects = []
+        sources = []
         for slot in range(count):
             crop, rows, pieces = self._crop(rng, augment or self._augment)
             crops.append(crop)
@@ -152,7 +156,9 @@ class Crops:
                 self._mistakes.append((index, np.linalg.solve(matrix[:, :2], spot - corner - matrix[:, 2])))
 
     def _crop(self, rng: np.random.Generator, augment: Augment) -> tuple[np.ndarray, np.ndarray, list[Piece]]:
-        whole, corner, draw = np.full(2, self.side), np.zeros(2, int), rng.random()
+        whole = np.full(2, self.side)
+        corner = np.zeros(2, int)
+        draw = rng.random()
         if draw < augment.overlay:
             (first, rows, _), (second, more, _) = (self._piece(rng, whole, augment, outside) for outside in (GREY, 255))
             return relight(rng, overlaid(rng, first, second), augment.jitter), np.vstack([rows, more]), []
@@ -160,7 +166,9 @@ class Crops:
         if draw < augment.overlay + augment.mosaic:
             cut = rng.permutation([0, int(self.side * rng.uniform(0.35, 0.65))])
             parts = [(corner, np.where(cut, cut, whole)), (cut, whole - cut)]
-        crop, objects, pieces = np.empty((*whole, self._preprocess.channels), np.uint8), [], []
+        crop = np.empty((*whole, self._preprocess.channels), np.uint8)
+        objects = []
+        pieces = []
         for corner, window in parts:
             pixels, rows, source = self._piece(rng, window, augment)
             crop[corner[1] :, corner[0] :][: window[1], : window[0]] = relight(rng, pixels, augment.jitter)
@@ -189,7 +197,8 @@ class Crops:
 
 def _objects(sample: Sample, classes: Sequence[str], original: np.ndarray, prepared: np.ndarray) -> np.ndarray:
     """Rows of class and box in the prepared image."""
-    extent, rows = np.array(original.shape[1::-1] * 2), []
+    extent = np.array(original.shape[1::-1] * 2)
+    rows = []
     for name, box in (label for label in sample.labels if label.name in classes):
         rows.append([classes.index(name), *np.clip(box, 0, extent) / extent * (prepared.shape[1::-1] * 2)])
     return np.reshape(rows, (-1, 5))

@@ -114,7 +114,8 @@ def with_network_of_start(plan: TrainingPlan) -> TrainingPlan:
 @torch.no_grad()
 def load_weights(network: Model, start: Path, classes: tuple[str, ...]) -> None:
     """Take every layer that fits. Another architecture or other classes leave some at their random initial values."""
-    stored, known = _read(start), load_bundle(start).classes
+    stored = _read(start)
+    known = load_bundle(start).classes
     for name, value in _weights(network).items():
         if name not in stored:
             continue
@@ -208,7 +209,8 @@ def _write(network: Model, pixels: np.ndarray, file: Path) -> None:
 
 def _taking_bytes(model: onnx.ModelProto, channels: int) -> bytes:
     """The bytes of a picture already are its quantised form, so they replace the input and any coding of it."""
-    graph, decoded = model.graph, _FLOATS
+    graph = model.graph
+    decoded = _FLOATS
     for coding in ("QuantizeLinear", "DequantizeLinear"):
         for node in [node for node in graph.node if node.op_type == coding and node.input[0] == decoded]:
             decoded = node.output[0]

@@ -62,7 +62,8 @@ def _whiten(matrix: Tensor) -> Tensor:
     total = identity = torch.eye(len(gram), device=gram.device)
     for _ in range(4):
         factor = 3.4445 * identity - 4.775 * gram + 2.0315 * gram @ gram
-        total, gram = factor @ total, factor @ gram @ factor
+        total = factor @ total
+        gram = factor @ gram @ factor
     return total @ matrix
 
 
@@ -137,7 +138,8 @@ class Schedule:
         if loss < self.best_loss:
             self.best_loss, self.best_step = loss, self.steps
         elif patience and not self.stalled_step and self.steps - self.best_step >= max(patience, self.best_step):
-            self.stalled_step, self.stalled_progress = self.steps, progress
+            self.stalled_step = self.steps
+            self.stalled_progress = progress
 
 
 # The training loop.
@@ -162,17 +164,22 @@ class TrainingRun:
         self._network = network.to(self.device, memory_format=torch.channels_last)
         self._average = copy.deepcopy(network)
         self._optimiser = Optimiser(network)
-        self._plan, self._identity, self._file = plan, identity, plan.out / CHECKPOINT
+        self._plan = plan
+        self._identity = identity
+        self._file = plan.out / CHECKPOINT
         self.schedule = Schedule()
         if self._file.exists():
             self._resume(self._file)
 
     def run(self, crops: Crops, held: Sequence[Batch], count: int, seconds: float, steps_after: float) -> Model:
         """Train on batches of `count` until the steps are done, the loss on `held` stalls, or the time is used."""
-        plan, schedule = self._plan, self.schedule
+        plan = self._plan
+        schedule = self.schedule
         rng = np.random.default_rng([plan.seed, schedule.steps])
         patience = plan.patience if self._network.one_loss else 0
-        begun, saved, smoothed = time.monotonic() - schedule.seconds, schedule.seconds, 0.0
+        begun = time.monotonic() - schedule.seconds
+        saved = schedule.seconds
+        smoothed = 0.0
         self._network.train()
         with tqdm(desc="training", total=100, mininterval=2, bar_format="{l_bar}{bar}| {elapsed}{postfix}") as bar:
             try:

@@ -27,14 +27,17 @@ class _Folded(nn.Module):
 
     def __init__(self, conv: nn.Conv2d, norm: nn.BatchNorm2d) -> None:
         super().__init__()
-        self.conv, self.norm = conv, norm
+        self.conv = conv
+        self.norm = norm
         if conv.groups > 1 and conv.kernel_size > (3, 3):  # their gradients alone would take a sixth of each step
             self.requires_grad_(False)
 
     def forward(self, x: Tensor) -> Tensor:
-        conv, norm = self.conv, self.norm
+        conv = self.conv
+        norm = self.norm
         scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
-        weight, bias = conv.weight * scale[:, None, None, None], norm.bias - norm.running_mean * scale
+        weight = conv.weight * scale[:, None, None, None]
+        bias = norm.bias - norm.running_mean * scale
         if self.training and conv.kernel_size == conv.stride == (1, 1):  # twice as quick as the convolution
             return functional.linear(x.permute(0, 2, 3, 1), weight.flatten(1), bias).permute(0, 3, 1, 2)
         return functional.conv2d(x, weight, bias, conv.stride, conv.padding, conv.dilation, conv.groups)
@@ -51,7 +54,8 @@ def imagenet_backbone(net: str, channels: int, download: bool, trained: bool) ->
         ) from None
     _take_our_pixels(model, channels)
     stages = {stride: nn.Sequential(*layers) for stride, layers in _stages(net, model).items()}
-    x, widths = torch.zeros(1, channels, 32, 32), {}
+    x = torch.zeros(1, channels, 32, 32)
+    widths = {}
     for stride, stage in stages.items():
         x = stage.eval()(x)
         widths[stride] = x.shape[1]
@@ -81,7 +85,8 @@ def _take_our_pixels(model: nn.Module, channels: int) -> None:
     else:
         first.bias += bias
     weight = (first.weight / (UNIT * deviation)).flip(1)
-    first.weight, first.in_channels = nn.Parameter(weight if channels == 3 else weight.sum(1, keepdim=True)), channels
+    first.weight = nn.Parameter(weight if channels == 3 else weight.sum(1, keepdim=True))
+    first.in_channels = channels
 
 
 def _fold(module: nn.Module) -> None:

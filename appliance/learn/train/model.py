@@ -23,7 +23,8 @@ class Backbone(nn.ModuleList):
 
     def __init__(self, stages: dict[int, nn.Module], widths: dict[int, int], pretrained: bool = False) -> None:
         super().__init__(stages.values())
-        self.widths, self.pretrained = widths, pretrained
+        self.widths = widths
+        self.pretrained = pretrained
 
     def forward(self, x: Tensor) -> dict[int, Tensor]:
         maps = {}

@@ -31,7 +31,9 @@ def _overlap(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
 def _assign(scores: Tensor, boxes: Tensor, centres: Tensor, objects: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The object, the cell and the target score of every cell that answers for one."""
     outward = boxes.new_tensor(OUTWARD)
-    images, class_ids, truth = objects[:, 0].long(), objects[:, 1].long(), objects[:, None, 2:] + SLACK * outward
+    images = objects[:, 0].long()
+    class_ids = objects[:, 1].long()
+    truth = objects[:, None, 2:] + SLACK * outward
     inside = ((truth - centres) * outward >= 0).all(-1)
     iou = _overlap(boxes[images], truth)[0].clamp(min=0.01) * inside
     fitness = scores[images, :, class_ids].clamp(min=1e-4).sqrt() * iou**4
@@ -57,7 +59,9 @@ def detection_loss(logits: Tensor, offsets: Tensor, objects: Tensor) -> tuple[Te
     boxes = centres + outward * (STRIDE * offsets.clamp(-8, 8).sinh() + SLACK)
     scores = logits.sigmoid()
     owner, cell, quality = _assign(scores.detach(), boxes.detach(), centres, objects)
-    image, kind, truth = objects[owner, 0].long(), objects[owner, 1].long(), objects[owner, 2:]
+    image = objects[owner, 0].long()
+    kind = objects[owner, 1].long()
+    truth = objects[owner, 2:]
 
     target = torch.zeros_like(logits).index_put((image, cell, kind), quality)
     naming = functional.binary_cross_entropy_with_logits(logits, target, reduction="none") * (scores - target) ** 2
@@ -79,7 +83,8 @@ _WIDEST = 128
 class OneStage(Model):
     def __init__(self, stages: Backbone, classes: int, mirrors: str = "") -> None:
         super().__init__()
-        self.stages, self._mirrors = stages, mirrors
+        self.stages = stages
+        self._mirrors = mirrors
         self.outputs = {name: {0: "n", 2: f"{name}_h", 3: f"{name}_w"} for name in OUTPUTS}
         widths = [width for stride, width in reversed(stages.widths.items()) if stride >= STRIDE]
         merges = list(pairwise([widths[0], *(min(width, _WIDEST) for width in widths[1:])]))

@@ -116,21 +116,27 @@ class CloseUpSet:
 
 def close_up_set(detector: Detector, labelled: Labelled, training: bool) -> CloseUpSet:
     """A frame for training may be crowded with defects, so more of its spots are taken, with some plain ones."""
-    (surface, labels), classes, rejecting = labelled, detector.bundle.classes, detector.bundle.rejecting
+    (surface, labels) = labelled
+    classes = detector.bundle.classes
+    rejecting = detector.bundle.rejecting
     first = run_first_stage(detector, surface, _SPOTS_IN_TRAINING if training else MOST_SPOTS)
     certain = [(view, *one.box) for view, kept in enumerate(first.kept) for one in kept if one.label in rejecting]
     plain = np.reshape(certain[-_CERTAIN_IN_TRAINING:] * training, (-1, 5))
     places = np.vstack([first.places, np.column_stack([plain[:, 0], (plain[:, 1:3] + plain[:, 3:]) / 2])])
-    class_ids, boxes = np.full(len(places), NOTHING), np.zeros((len(places), 4), np.float32)
+    class_ids = np.full(len(places), NOTHING)
+    boxes = np.zeros((len(places), 4), np.float32)
     truth = np.array(
         [(view, classes.index(name), *box) for view in range(VIEWS) for name, box in labels[view] if name in rejecting]
     )
     if len(truth):
         outside = np.maximum(truth[:, 2:4] - places[:, None, 1:], places[:, None, 1:] - truth[:, 4:]).max(2)
         outside[places[:, :1] != truth[:, 0]] = np.inf
-        gap, nearest = outside.min(1), truth[outside.argmin(1)]
+        gap = outside.min(1)
+        nearest = truth[outside.argmin(1)]
         class_ids = np.select([gap <= _ON, gap <= _NEAR], [nearest[:, 1].astype(int) + 1, UNCLEAR], NOTHING)
-        (shifts, sides), low, high = box_scales(surface, places), nearest[:, 2:4], nearest[:, 4:]
+        (shifts, sides) = box_scales(surface, places)
+        low = nearest[:, 2:4]
+        high = nearest[:, 4:]
         boxes[:] = np.hstack([((low + high) / 2 - places[:, 1:]) / shifts, np.log(np.maximum(high - low, 1) / sides)])
         # A candidate somewhere on a broad, faint mark is most likely noise that would have been there anyway.
         astray = (np.abs(boxes[:, :2]).max(1) > _OFF_CENTRE) & (boxes[:, 2:].max(1) > np.log(_BROAD))
@@ -158,13 +164,15 @@ _DRAWN_AHEAD, _ODDS, _REMEMBERED = 50, (0.15, 3), 0.85
 class SecondStageNet(Model):
     def __init__(self, classes: int) -> None:
         super().__init__()
-        layers, width = [], CHANNELS
+        layers = []
+        width = CHANNELS
         for after, kernel, stride in _LAYERS:
             layers += [nn.Conv2d(width, after, kernel, stride, bias=False), nn.BatchNorm2d(after), nn.ReLU(True)]
             width = after
         self.stages = Backbone({1: nn.Sequential(*layers)}, {1: width})
         self.outputs = {name: {0: "n"} for name in OUTPUTS}
-        self.logits, self.boxes = nn.Conv2d(width, classes, 1), nn.Conv2d(width, 4, 1)
+        self.logits = nn.Conv2d(width, classes, 1)
+        self.boxes = nn.Conv2d(width, 4, 1)
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         (x,) = self.stages(x).values()
@@ -203,7 +211,8 @@ def train_second_stage(
     )
     network = SecondStageNet(classes).to(memory_format=torch.channels_last)
     optimiser = Optimiser(network)
-    odds, worth = np.ones(len(class_ids)), np.where(class_ids == NOTHING, _NOTHING_WEIGHT, 1)
+    odds = np.ones(len(class_ids))
+    worth = np.where(class_ids == NOTHING, _NOTHING_WEIGHT, 1)
     seen = np.zeros(len(class_ids), bool)
     for step in progress(range(steps), "training", unit="step"):
         if step % _DRAWN_AHEAD == 0:

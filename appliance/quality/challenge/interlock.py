@@ -82,7 +82,8 @@ class Challenge:
     def report(self, job: int) -> Report:
         if self._config.challenge is None:
             return Report()
-        run, due = self._run, self._due(job)
+        run = self._run
+        due = self._due(job)
         if run is not None and run.open:
             notices = [Notice("challenge", self._next_step(run), warning=False)]
             warning = listed(run.mistakes)
@@ -96,7 +97,8 @@ class Challenge:
     def take(self, job: int, triggered: float, inspection: InspectionResult) -> tuple[str, InspectionResult]:
         """For every item, before it is acted on: its name if it is a sample, and the result to act on."""
         with self._lock:
-            sample, run = "", self._run
+            sample = ""
+            run = self._run
             if run is not None and run.covers(triggered):
                 if not self._phantoms:
                     return run.take(triggered, inspection)
@@ -113,7 +115,8 @@ class Challenge:
         """A kiosk asks at every turn. When told to, it scans the booth and hands the result to `scanned`."""
         with self._lock:
             self._maintenance = maintenance
-            asked, self._asked = self._asked, None
+            asked = self._asked
+            self._asked = None
             if not maintenance:
                 self.scanned(InspectionResult.fault(SWITCH_OFF))
             if asked is not None:
@@ -122,7 +125,8 @@ class Challenge:
 
     def scanned(self, inspection: InspectionResult) -> None:
         with self._lock:
-            scanning, self._scanning = self._scanning, None
+            scanning = self._scanning
+            self._scanning = None
         if scanning is not None:
             scanning.set_result(inspection)
 
@@ -134,7 +138,8 @@ class Challenge:
         pace: Pace = lambda: None,
     ) -> Reply:
         """The value is empty or `stored` to start, `scan` for a phantom, or the count in the reject bin."""
-        value, run = command.value.strip(), self._run
+        value = command.value.strip()
+        run = self._run
         if self._config.challenge is None:
             return Reply(False, f"{NO_SET}. Add one, and reload.")
         if not self._executing.acquire(blocking=False):

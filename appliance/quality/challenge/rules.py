@@ -149,7 +149,8 @@ class Run:
     def take(self, triggered: float, inspection: InspectionResult) -> tuple[str, InspectionResult]:
         """The sample's name, and the result to act on, which is never a pass."""
         name, kind = self.awaited or (STRAY_SAMPLE, None)
-        self.seen, self._last = self.seen + 1, triggered
+        self.seen = self.seen + 1
+        self._last = triggered
         self.fail(mistake(name, kind, inspection) if kind else f"more than {len(self.chosen.parts)} samples came")
         if inspection.verdict is Verdict.PASS:
             inspection = replace(inspection, verdict=Verdict.REJECT, reason="judged good, and kept back as a sample")

@@ -109,7 +109,8 @@ def validate(
 ) -> Reply:
     """Whether these new inspectors may go live. `before` is the station file in force, if there is one."""
     state_file = StateFile(Beside.PROVEN.of(journal.path), dict[int, str])
-    proven, texts = state_file.read() or {}, []
+    proven = state_file.read() or {}
+    texts = []
     settings = config.challenge or (before and before.challenge)
     if not settings:
         journal.event("challenge skipped", NO_SET, actor)

@@ -116,7 +116,8 @@ class Drift:
     def _follow(
         self, model: _Model, view: str, measures: dict[str, float], inspection: InspectionResult, simulated: bool
     ) -> None:
-        job, passed = model.job, inspection.verdict is Verdict.PASS
+        job = model.job
+        passed = inspection.verdict is Verdict.PASS
         what = ", ".join(filter(None, (model.subject, view, "simulated" * simulated)))
         if not self._settings.enabled:
             return
@@ -125,7 +126,8 @@ class Drift:
         with self._lock:
             monitors = self._jobs[job]
             monitors[what] = monitor = monitors.pop(what, None) or Monitor()
-            levels, learning = monitor.levels, monitor.learning
+            levels = monitor.levels
+            learning = monitor.learning
             monitor.use(model.checksum)
             monitor.observe(measures, passed, self._settings, self._may_fault, model.trained and view == "cage")
             changed = {topic: level for topic, level in monitor.levels.items() if level != levels.get(topic, 0)}

@@ -164,18 +164,18 @@ class Series:
         swing = max(bounds.swing, SWING_SPREADS * self.spread)
         beyond = max(bounds.settled, SETTLED_SPREADS * self.spread) if self.seen >= SETTLE else math.inf
         reach = max(bounds.warn, WARN_SPREADS * self.spread)
-        least, most = (
-            max(-reach, self.high - swing, self.low - beyond),
-            min(reach, self.low + swing, self.high + beyond),
-        )
+        least = max(-reach, self.high - swing, self.low - beyond)
+        most = min(reach, self.low + swing, self.high + beyond)
         return not least <= self.shift / (RELEASE if self.level else 1) <= most
 
     def _learn(self, values: list[float]) -> None:
         self.taught += values
         if len(self.taught) >= LEARN:
             low, *_, high = quantiles(self.taught, n=20)
-            self.centre, self.spread = _middle(self.taught), (high - low) / (2 * _TWENTIETH)
-            self.recent, self.taught = self.taught[-WINDOW:], []
+            self.centre = _middle(self.taught)
+            self.spread = (high - low) / (2 * _TWENTIETH)
+            self.recent = self.taught[-WINDOW:]
+            self.taught = []
 
 
 @dataclass(slots=True)
@@ -200,7 +200,8 @@ class Monitor:
         for name, value in measures.items():
             limit = getattr(settings, _topic(name))
             if isinstance(limit, Limit):
-                value, fault = math.log(max(value, 1e-3)), limit.fault if may_fault else None
+                value = math.log(max(value, 1e-3))
+                fault = limit.fault if may_fault else None
                 dim = settings.brightness.dim_level if may_dim and name == "brightness" else None
                 swing, settled, most = map(_distance, (limit.warn, limit.settled, fault))
                 bounds = _Bounds(math.inf, swing, settled, most, -_distance(dim), rise_faults)
@@ -235,7 +236,8 @@ class Monitor:
         return {topic: math.exp(shift) if topic in RATIOS else shift for topic, shift in shifts.items()}
 
     def explain(self, topic: str) -> str:
-        name, shift = self._worst()[topic], self.shifts[topic]
+        name = self._worst()[topic]
+        shift = self.shifts[topic]
         if topic in RATIOS:
             change = f"{name} is {shift:.0%} of its value at commissioning"
         elif topic == "position":

@@ -81,7 +81,8 @@ class Shadow(Generic[Data]):
             self._store.close()
 
     def _compare(self, record: ItemResult, data: Data | None) -> None:
-        item, live = record.result.item, record.result.inspection
+        item = record.result.item
+        live = record.result.inspection
         if record.sample or record.job != self._job:
             self._store.leave_out(item)
             return

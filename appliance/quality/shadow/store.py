@@ -95,7 +95,8 @@ class ShadowStore:
     """The writer. Use it from one thread at a time."""
 
     def __init__(self, journal: Path, keep: int) -> None:
-        self._folder, self._keep = Beside.SHADOW.of(journal), keep
+        self._folder = Beside.SHADOW.of(journal)
+        self._keep = keep
         self._folder.mkdir(exist_ok=True)
         self._db = sqlite3.connect(self._folder / "shadow.db", check_same_thread=False)
         self._db.executescript(_TABLES)

@@ -79,7 +79,8 @@ def short_lane(bundle: Bundle, rate: float | None) -> dict[str, Any]:
 
 
 def play(scenario: Scenario, rig: Rig) -> Outcome:
-    settings, period = rig.settings, 60 / (scenario.rate or RATE)
+    settings = rig.settings
+    period = 60 / (scenario.rate or RATE)
     if scenario.frames is None or (scenario.model is None and scenario.station is None):
         raise InputError("a baggage lane plays real pictures. Give --frames LABELLED_FOLDER and --model BUNDLE.")
     challenger = Challenger(scenario, rig)
@@ -115,7 +116,8 @@ def play(scenario: Scenario, rig: Rig) -> Outcome:
         lane = _Lane(rig, module, period)
         seconds = lane.run(bags)
         rig.stop()
-    records, bags = rig.records(), [bag for bag in bags if bag.came]
+    records = rig.records()
+    bags = [bag for bag in bags if bag.came]
     if scenario.pictures is not None:
         _save_pictures(scenario.pictures, bags, records)
     return Outcome(_ground_truths(rig, bags, records), lane.injected, seconds, challenger.outcome)
@@ -125,10 +127,13 @@ class _Lane:
     def __init__(self, rig: Rig, module: SimModule, period: float):
         settings = rig.settings
         self.injected: Counter[str] = Counter()
-        self._rig, self._module, self._period = rig, module, period
+        self._rig = rig
+        self._module = module
+        self._period = period
         self._folder = Path(settings["source"]["folder"])
         self._belt = BeltTimes(**settings["belt"])
-        self._outputs, self._inputs = Outputs(**settings["outputs"]), Inputs(**settings["inputs"])
+        self._outputs = Outputs(**settings["outputs"])
+        self._inputs = Inputs(**settings["inputs"])
         self._stall_s = 2 * settings["source"].get("settle_ms", 200) / 1000
         self._timers: list[tuple[float, Callable[[], object]]] = []
         self._on_belt: list[_Bag] = []
@@ -139,7 +144,8 @@ class _Lane:
         self._last_item = 0
 
     def run(self, bags: list[_Bag]) -> float:
-        coming, travel = bags[::-1], 0.0
+        coming = bags[::-1]
+        travel = 0.0
         self._last_item = len(bags)
         began = now = moved = time.monotonic()
         while coming or self._on_belt or self._timers or not self._rig.ready:
@@ -147,10 +153,12 @@ class _Lane:
             self._rig.check()
             if self._rig.enough.is_set():
                 coming.clear()
-            before, now = now, time.monotonic()
+            before = now
+            now = time.monotonic()
             if self._module.output(self._outputs.belt):
                 # A plant that was descheduled must not jump a bag over the eye: no real belt does.
-                travel, moved = travel + min(now - before, BAG_SHARE * self._period / 4), now
+                travel = travel + min(now - before, BAG_SHARE * self._period / 4)
+                moved = now
             elif now - moved > STUCK_S:
                 raise InputError(f"the belt has stood for {STUCK_S:.0f} s. Run with --keep and read station.log.")
             if coming and coming[-1].place <= travel:

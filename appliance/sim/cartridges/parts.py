@@ -124,7 +124,8 @@ class Mark:
         if not self.joints:
             yield self
         for start, end in pairwise(self.joints):
-            middle, size = (start + end) / 2, 1.5 * abs(end - start)
+            middle = (start + end) / 2
+            size = 1.5 * abs(end - start)
             height = self.height_mm + middle.imag
             angle = self.angle_deg + math.degrees(2 * middle.real / np.interp(height, *np.array(shape).T))
             aspect = self.aspect * self.size_mm / size
@@ -190,8 +191,12 @@ class Cartridges:
         stream: int = LINE_STREAM,
     ) -> None:
         self._key = (stream, seed % 2**64)
-        self._defect_share, self._misfit_share, self._for_training = defect_share, misfit_share, for_training
-        self._shape, self._finishes, self._kinds = shape, finishes, kinds
+        self._defect_share = defect_share
+        self._misfit_share = misfit_share
+        self._for_training = for_training
+        self._shape = shape
+        self._finishes = finishes
+        self._kinds = kinds
         self._lamps = lamps
         self._backlight = backlight
         random = self._random(0, 0)
@@ -229,11 +234,13 @@ class Cartridges:
         """The frame of `part`, or of the empty cage."""
         if part is None:
             return self.render(replace(self.part(0), lift_mm=1000), out, noisy=noisy, wear=wear)
-        cage, random = self.views, self._random(2, part.number)
+        cage = self.views
+        random = self._random(2, part.number)
         frame = np.empty((cage.height, cage.width), np.uint8) if out is None else out
         if frame.shape != (cage.height, cage.width) or frame.dtype != np.uint8:
             raise ValueError(f"out must be uint8 [{cage.height}, {cage.width}]")
-        profile, views = _profile(part, random), _views(part, cage, random)
+        profile = _profile(part, random)
+        views = _views(part, cage, random)
         marks = [piece for mark in (*part.defects, *part.blemishes) for piece in mark.pieces(part.shape)]
         spots = np.array([mark.spot() for mark in marks], F).reshape(-1, len(Spot._fields))
         if part.finish.roughness:
@@ -254,7 +261,8 @@ class Cartridges:
         texels = sum(others, first)
         surface = (F(part.shape[-1][0]), profile, texels, spots, np.array(strengths, F))
         noise = self._noise if noisy else np.zeros_like(self._noise)
-        painted, draws = noise if wear == NEW else np.zeros_like(noise), []
+        painted = noise if wear == NEW else np.zeros_like(noise)
+        draws = []
         for strip, view, polished in zip_longest(cage.layout, views, polishes):
             band = (strip.start, strip.end - strip.start, F(-cage.mm_per_px if strip.mirrored else cage.mm_per_px))
             starts = random.integers(NOISE_POOL, size=cage.height)
@@ -276,7 +284,8 @@ def _log_uniform(random: np.random.Generator, low: float, high: float) -> float:
 
 
 def _in_disc(random: np.random.Generator, radius: float) -> tuple[float, float]:
-    reach, bearing = radius * math.sqrt(random.random()), random.uniform(0, 2 * math.pi)
+    reach = radius * math.sqrt(random.random())
+    bearing = random.uniform(0, 2 * math.pi)
     return reach * math.cos(bearing), reach * math.sin(bearing)
 
 
@@ -311,7 +320,8 @@ def _line(random: np.random.Generator, length: float, kind: str) -> Mark:
 
 def _blemish(random: np.random.Generator, length: float) -> Mark:
     """Dust as strong as a defect but smaller, water marks as large but fainter, and hairlines from polishing."""
-    kind, sign = random.random(), 1 if random.random() < 0.3 else -1
+    kind = random.random()
+    sign = 1 if random.random() < 0.3 else -1
     if kind < 0.6:
         return _mark(random, length, "speck", random.uniform(0.04, 0.09), sign * random.uniform(3, 8), soft=0.5)
     if kind < 0.8:
@@ -333,7 +343,8 @@ def _made(shape: Shape, misfit: Misfit | None, random: np.random.Generator) -> S
         kept = np.append(heights[heights < top], top)
         heights, diameters = kept, np.interp(kept, heights, diameters)
     elif misfit == "upside-down":
-        heights, diameters = heights[-1] - heights[::-1], diameters[::-1]
+        heights = heights[-1] - heights[::-1]
+        diameters = diameters[::-1]
     return tuple(zip(heights.tolist(), diameters.tolist(), strict=True))
 
 

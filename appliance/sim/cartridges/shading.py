@@ -108,7 +108,8 @@ def _shade(sine: Real, cosine: Real, slope: Real, across: Real, along: Real, vie
 @inline
 def _effect(spot: Spot, arc: Real, rise: Real) -> tuple[Real, Real, Real]:
     """A mark at unit strength, `arc` and `rise` from its centre: change of reflectance, and slopes across and along."""
-    cos_turn, sin_turn = spot.cos_turn, spot.sin_turn
+    cos_turn = spot.cos_turn
+    sin_turn = spot.sin_turn
     p = (arc * cos_turn + rise * sin_turn) / spot.long
     q = (rise * cos_turn - arc * sin_turn) / spot.short
     q = (q - spot.bend * (p * p - F(0.4))) * (F(1) + spot.skew * min(max(p, F(-1)), F(1)))
@@ -141,14 +142,17 @@ def _spot(row: np.ndarray) -> Spot:
 def strength_of(spot: Spot, view: CageView, profile: np.ndarray) -> Real:
     """How deep or dark a mark must be for its largest change of grey level in `view` to be its contrast."""
     sign = F(1) if spot.dent or spot.contrast > 0 else F(-1)
-    strength, lit = sign * F(0.05), view.gain * (F(1) + view.falloff * spot.height)
+    strength = sign * F(0.05)
+    lit = view.gain * (F(1) + view.falloff * spot.height)
     for _ in range(4):
         peak = F(1e-3)
         for point in range(11 * 11):
             long, short = spot.long * F((point // 11 - 5) / 5.2), spot.short * F((point % 11 - 5) / 5.2)
             arc, rise = long * spot.cos_turn - short * spot.sin_turn, long * spot.sin_turn + short * spot.cos_turn
             at = _sample(spot.height + rise, profile.shape[1] - 1)
-            radius, slope, reflected = profile[0, at], profile[1, at], lit * profile[2, at]
+            radius = profile[0, at]
+            slope = profile[1, at]
+            reflected = lit * profile[2, at]
             angle = _wrap(spot.angle - view.angle) + arc / radius
             sine, cosine = math.sin(angle), math.cos(angle)
             tint, across, along = _effect(spot, arc, rise)
@@ -172,9 +176,11 @@ def buffers(width: int) -> tuple[np.ndarray, np.ndarray]:
 def _locate(row: np.ndarray, count: int, x0: Real, dx: Real, middle: Real, view: CageView, radii: np.ndarray) -> None:
     """Where each pixel's ray meets the surface. Pixel i is `x0 + i * dx` from the axis, which is at height `middle`."""
     radius, sine, cosine, height, angle = row[RADIUS], row[SINE], row[COSINE], row[HEIGHT], row[ANGLE]
-    last, rise = len(radii) - 1, view.lean * dx
+    last = len(radii) - 1
+    rise = view.lean * dx
     start = middle + view.lean * x0
-    left, right = radii[_sample(start, last)], radii[_sample(start + rise * F(count), last)]
+    left = radii[_sample(start, last)]
+    right = radii[_sample(start + rise * F(count), last)]
     if abs(right - left) < F(0.004):  # a plain wall, as most rows are, needs no look-up
         step = (right - left) / F(count)
         for i in range(count):
@@ -245,7 +251,8 @@ def _reflect(row: np.ndarray, count: int, lit: Real, view: CageView, polish: Pol
     for i in range(count):  # The two slopes give way to the normal's x and y.
         nx, ny, nz = _normal(sine[i], cosine[i], slope[i], across[i], along[i], view)
         scale = F(1) / math.sqrt(nx * nx + ny * ny + nz * nz)
-        across[i], along[i] = nx * scale, ny * scale
+        across[i] = nx * scale
+        along[i] = ny * scale
     for i in range(count):
         x, y = middle + middle * F(0.999) * across[i], middle + middle * F(0.999) * along[i]
         column, line = np.uint32(x), np.uint32(y)
@@ -259,7 +266,10 @@ def _reflect(row: np.ndarray, count: int, lit: Real, view: CageView, polish: Pol
 @row_pass
 def _cover(row: np.ndarray, first: int, count: int, x0: Real, dx: Real, length: Real) -> None:
     """Lay the lit metal over the background, with edges as soft as a good lens leaves them."""
-    radius, height, metal, level = row[RADIUS], row[HEIGHT], row[REFLECTANCE], row[LEVEL][first:]
+    radius = row[RADIUS]
+    height = row[HEIGHT]
+    metal = row[REFLECTANCE]
+    level = row[LEVEL][first:]
     ramp = F(1) / (F(1.5) * abs(dx))
     for i in range(count):
         inside = min(radius[i] - abs(x0 + F(np.int32(i)) * dx), min(height[i], length - height[i]))
@@ -309,7 +319,9 @@ def paint(
     random place in a pool.
     """
     upright = F(1) / math.sqrt(F(1) + view.lean * view.lean)
-    level, radii, last = row[LEVEL][:width], profile[0], profile.shape[1] - 1
+    level = row[LEVEL][:width]
+    radii = profile[0]
+    last = profile.shape[1] - 1
     for line in range(len(frame)):
         _fill(level, view.background)
         y = F(len(frame) - line - 0.5) * abs(dx) - view.base
@@ -319,7 +331,8 @@ def paint(
         first = max(int(centre) - reach, 0)
         count = min(int(centre) + reach, width) - first
         if count > 0 and -MARGIN_MM < y < length + MARGIN_MM:
-            x0, middle = (F(first + 0.5) - centre) * dx * upright, y / upright
+            x0 = (F(first + 0.5) - centre) * dx * upright
+            middle = y / upright
             _locate(row, count, x0, dx * upright, middle, view, radii)
             _finish(row, count, profile, texels, index)
             for number in range(len(spots)):

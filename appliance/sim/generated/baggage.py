@@ -61,7 +61,8 @@ class BaggageModel(Process):
         super().__init__(timeline)
         self.sensed: dict[int, int] = {}
         self.inspector_stalled_until = self.share_hung_until = -math.inf
-        self._stored, self._module = stored, module
+        self._stored = stored
+        self._module = module
         self.lane = Lane(
             belt, stored.pairing, lambda _: None, lambda bag: record(self, bag), stored.source.lost_after_s
         )
@@ -88,7 +89,9 @@ class BaggageModel(Process):
         return "the folder is not being read" if self._timeline.now - self._looked_at > LOOK_LAG_S else ""
 
     def _loop(self) -> Thread:
-        lane, timeline, button = self.lane, self._timeline, Button()
+        lane = self.lane
+        timeline = self._timeline
+        button = Button()
         while True:
             yield TURN_S
             asked = timeline.now
@@ -244,7 +247,8 @@ class BaggagePlant(BurstPlant):
             self._breach(f"item {lost[0]} has no record")
 
     def _inputs(self) -> SensorLevels:
-        now, newest = self._timeline.now, self._bags.get(self._report.items)
+        now = self._timeline.now
+        newest = self._bags.get(self._report.items)
         if now < self._blind_until:
             return SensorLevels(None, self._pressed)
         if newest is not None and self._travel - newest.place < self._length_s:
@@ -271,7 +275,8 @@ class BaggagePlant(BurstPlant):
                     self._leave(self._bags.pop(bag.number))
 
     def _arrive(self) -> None:
-        now, ahead = self._timeline.now, self._bags.get(self._report.items)
+        now = self._timeline.now
+        ahead = self._bags.get(self._report.items)
         if ahead is not None:
             self._note_count(ahead)
         self._calm += now > self._faults_until and self._machine.idle
@@ -310,7 +315,8 @@ class BaggagePlant(BurstPlant):
 
     def _record(self, station: BaggageModel, item: Bag) -> None:
         assert item.inspection is not None
-        key, verdict = (station, item.item), item.inspection.verdict
+        key = (station, item.item)
+        verdict = item.inspection.verdict
         file = self._machine.last_read.get((item.name or "", item.stamp or 0))
         shows = file.bag if file else None
         self._tell(f"item {item.item}: {verdict} on {item.name}, of bag {shows}. {item.inspection.reason[:50]}")
@@ -341,10 +347,8 @@ class BaggagePlant(BurstPlant):
         wrong = next(iter(bag.wrong.values()), "")
         if not (wrong or bag.searched or bag.proven):
             wrong = f"bag {bag.number} left with no pass and no alarm"
-        too_few, too_many = (
-            max(self._withheld_at, self._machine.overwritten),
-            max(self._unsensed_at, self._machine.surplus),
-        )
+        too_few = max(self._withheld_at, self._machine.overwritten)
+        too_many = max(self._unsensed_at, self._machine.surplus)
         cancelled = min(too_few, too_many) > self._burst_at
         if wrong and cancelled:
             self._tell(f"excused: {wrong}")

@@ -60,7 +60,9 @@ class BurstPlant(ABC):
     _module: Module[Any]
 
     def __init__(self, rng: random.Random, tell: Tell) -> None:
-        self._rng, self._timeline, self._report = rng, Timeline(), CampaignReport()
+        self._rng = rng
+        self._timeline = Timeline()
+        self._report = CampaignReport()
         self._tell = lambda text: tell(f"{self._timeline.now:8.2f} {text}")
         self._faults_until = -math.inf
         self._calm = 0
@@ -92,7 +94,8 @@ class BurstPlant(ABC):
     def _inject(self, fault: Fault) -> None:
         self._tell(f"fault: {fault}")
         self._report.faults += 1
-        lasts, now = fault.lasts, self._timeline.now
+        lasts = fault.lasts
+        now = self._timeline.now
         match fault.kind:
             case kind if kind in MODULE_FAULTS:
                 lasts = self._module.inject(fault)

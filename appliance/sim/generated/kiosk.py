@@ -65,7 +65,10 @@ class Array:
         self.shows: list[People] = []
         self.replayed: set[int] = set()
         self.away_until = -math.inf
-        self._timeline, self._rng, self._scan_s, self._inside = timeline, rng, scan_s, inside
+        self._timeline = timeline
+        self._rng = rng
+        self._scan_s = scan_s
+        self._inside = inside
         self._links: dict[str, simulated_time.Link[Callable[[], None]]] = {
             way: simulated_time.Link(timeline, lambda arrive: arrive(), rng, 0.001) for way in ("commands", "echoes")
         }
@@ -78,7 +81,8 @@ class Array:
 
     def inject(self, fault: Fault) -> float:
         """Gives how long the fault may show."""
-        (party, _, kind), until = fault.kind.partition("-"), self._timeline.now + fault.lasts
+        (party, _, kind) = fault.kind.partition("-")
+        until = self._timeline.now + fault.lasts
         if party in self._links:
             self._links[party].inject(kind, fault)
         elif kind == "pause":
@@ -110,7 +114,8 @@ class Array:
     def hang_up(self) -> None:
         if self._peer is not None:
             self._peer.append(None)
-        self._peer, self._gantry.alive = None, False
+        self._peer = None
+        self._gantry.alive = False
 
     def _execute(self, command: wire.Message) -> None:
         if isinstance(command, wire.Start):
@@ -122,7 +127,8 @@ class Array:
             self._gantry.alive = False
 
     def _sweep(self, scan: int) -> Thread:
-        now, rows = self._timeline.now, list[wire.Row]()
+        now = self._timeline.now
+        rows = list[wire.Row]()
         stale = [kind for kind, until in self._old_until.items() if now < until and self._buffers]
         old = self._rng.choice(self._buffers) if stale else []
         self.replayed.update(map(serial, old))
@@ -197,13 +203,18 @@ class KioskModel(Process):
                 self._heard[serial(row)].discard((self, row.scan))
 
     def _loop(self) -> Thread:
-        timeline, kiosk, blind_s = self._timeline, self.kiosk, self._timing.blind_s
-        watch, inputs, written = BeamWatch(timeline.now), BoothLevels(), True
+        timeline = self._timeline
+        kiosk = self.kiosk
+        blind_s = self._timing.blind_s
+        watch = BeamWatch(timeline.now)
+        inputs = BoothLevels()
+        written = True
         while True:
             yield TURN_S
             while self._inspected:
                 kiosk.offer(*self._inspected.popleft())
-            asked, fault_reason = timeline.now, "the module does not answer"
+            asked = timeline.now
+            fault_reason = "the module does not answer"
             if (reading := (yield from self._module.read())) is not None:
                 inputs, self._inside = reading
                 fault_reason = "" if watch.read(asked, timeline.now, inputs, blind_s) is None else BLIND
@@ -230,7 +241,8 @@ class KioskModel(Process):
             self._record(self, action, self._rows.pop(action.item, []), self._inside)
 
     def _serve(self) -> Thread:
-        session, timeline = self._session, self._timeline
+        session = self._session
+        timeline = self._timeline
         while True:
             yield RETRY_S
             if timeline.now < self._array.away_until:
@@ -416,7 +428,8 @@ class KioskPlant(BurstPlant):
                 self._breach(f"person {person} was not screened, over {RECOVERY_S} s after the faults ended")
 
     def _record(self, station: KioskModel, decided: Decided, rows: list[int], inside: People) -> None:
-        verdict, shown = decided.inspection.verdict, {self._array.shows[row] for row in rows}
+        verdict = decided.inspection.verdict
+        shown = {self._array.shows[row] for row in rows}
         self._tell(f"item {decided.item}: {verdict} for {inside}, on rows of {shown}. {decided.inspection.reason[:50]}")
         if decided.item != self._last_item.get(station, 0) + 1:
             self._breach(f"item {decided.item} follows item {self._last_item.get(station, 0)}")

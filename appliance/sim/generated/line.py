@@ -48,13 +48,11 @@ class Checker:
         layout = line.belt.layout
         self.bursts: list[Burst] = []
         self.recovery_s = max(RECOVERY_S, RECOVERY_PARTS * 60 / layout.per_min)
-        self._line, self._station, self._defective, self._workable, self._tell = (
-            line,
-            station,
-            defective,
-            workable,
-            tell,
-        )
+        self._line = line
+        self._station = station
+        self._defective = defective
+        self._workable = workable
+        self._tell = tell
         self._breaches: list[str] = []
         self._records: dict[int, Settle] = {}
         self._passed: set[int] = set()
@@ -94,7 +92,8 @@ class Checker:
             self._number(action.items)
             return
         self._number(range(action.result.item, action.result.item + 1))
-        part, inspection = self._part_of(action), action.result.inspection
+        part = self._part_of(action)
+        inspection = action.result.inspection
         self._tell(f"{now:9.3f} part {part and part.number}, picture {shown}: {inspection.verdict} {inspection.reason}")
         self._check_status(inspection.verdict, action.triggered)
         if part is None:
@@ -153,7 +152,8 @@ class Checker:
         stops = self._line.belt.stops
         held: set[int] = set()
         for part in self._line.parts:
-            at, record = part.triggered, self._records.get(part.number)
+            at = part.triggered
+            record = self._records.get(part.number)
             if at is None or part.ended is None or part.fault:
                 continue
             begun = bisect.bisect(starts, at + travel_s)
@@ -249,7 +249,9 @@ def run(seed: int, tell: Tell) -> CampaignReport:
 
 class _Run:
     def __init__(self, plant: LinePlant, rng: random.Random, seed: int, tell: Tell) -> None:
-        self._plant, self._rng, self._tell = plant, rng, tell
+        self._plant = plant
+        self._rng = rng
+        self._tell = tell
         self._spacing_s = 60 / plant.rate
         layout = LineLayout.for_rate(plant.rate)
         if plant.rate == 100:  # Three seconds to the gate, as in the file that `init` prints.
@@ -268,7 +270,8 @@ class _Run:
         self._kinds = self._fault_kinds()
 
     def play(self) -> CampaignReport:
-        line, belt = self._world, self._belt
+        line = self._world
+        belt = self._belt
         belt.after(self._rng.uniform(3, 20) * self._spacing_s + LANE_CLEARING_S, self._burst)
         with self._wires.running():
             while not line.done:
@@ -278,9 +281,12 @@ class _Run:
         return self._checker.report()
 
     def _set_quirks(self) -> None:
-        plant, cable, wires = self._plant, self._station.camera, self._wires
+        plant = self._plant
+        cable = self._station.camera
+        wires = self._wires
         cable.clock = clocks.DeviceClock(0, self._rng.uniform(1e3, 1e6), plant.camera_unit)
-        cable.ticks, cable.send_s = plant.camera_ticks, plant.send_s
+        cable.ticks = plant.camera_ticks
+        cable.send_s = plant.send_s
         self._world.camera.delay_s = plant.delay_s
         if isinstance(wires, PlcWires | SerialWires):
             wrapping = 2**32 / 1000 - self._rng.uniform(0, 60)
@@ -339,8 +345,12 @@ class _Run:
 
     def _inject(self, fault: Fault) -> float:
         """Gives how long it lasts."""
-        belt, station, wires, now = self._belt, self._station, self._wires, self._belt.now
-        cable, camera = station.camera, self._world.camera
+        belt = self._belt
+        station = self._station
+        wires = self._wires
+        now = self._belt.now
+        cable = station.camera
+        camera = self._world.camera
         target, kind = fault.kind.split()
         joints: dict[str, simulated_time.Link[Any]] = {
             "camera-link": cable.link,

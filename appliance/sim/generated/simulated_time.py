@@ -70,7 +70,10 @@ class Link(Generic[Message]):
     def __init__(
         self, timeline: Scheduler, deliver: Callable[[Message], None], rng: random.Random, latency_s: float
     ) -> None:
-        self._timeline, self._deliver, self._rng, self._latency = timeline, deliver, rng, latency_s
+        self._timeline = timeline
+        self._deliver = deliver
+        self._rng = rng
+        self._latency = latency_s
         self._faults: list[tuple[float, Fault]] = []
         self._last_due = -math.inf
 
@@ -149,7 +152,9 @@ class Module(Generic[Levels]):
     """As `io.module` drives one: silent for a while after a failure, and off once its watchdog has tripped."""
 
     def __init__(self, timeline: Timeline, rng: random.Random, inputs: Callable[[], Levels]) -> None:
-        self._timeline, self._rng, self._inputs = timeline, rng, inputs
+        self._timeline = timeline
+        self._rng = rng
+        self._inputs = inputs
         self._on: frozenset[str] = frozenset()
         self._heard = self._silent_until = -math.inf
         self._until = dict.fromkeys(MODULE_FAULTS, -math.inf)

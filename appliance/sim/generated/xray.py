@@ -45,12 +45,15 @@ class Machine(Share):
 
     def __init__(self, timeline: Timeline, rng: random.Random, period_s: float) -> None:
         super().__init__(Path("share"))
-        self.naming, self.pages = rng.choice(NAMINGS), rng.choice((1, 1, 2))
+        self.naming = rng.choice(NAMINGS)
+        self.pages = rng.choice((1, 1, 2))
         self.suffix = ".tif" if self.pages > 1 else rng.choice((".jpg", ".png"))
         self.last_read: dict[tuple[str, int], File] = {}
         self.surplus = self.overwritten = self.busy_until = -math.inf
         self.delivered: set[int] = set()
-        self._timeline, self._rng, self._period_s = timeline, rng, period_s
+        self._timeline = timeline
+        self._rng = rng
+        self._period_s = period_s
         self._clock = clocks.DeviceClock(0, rng.uniform(1e5, 1e9), rng.choice((1, 1, 0.999, 1.001)))
         self._stamp_unit = rng.choice((1e9, 1e9, 1e8, 1e12))
         self._link = simulated_time.Link(timeline, self._write, rng, 0.01)
@@ -73,7 +76,8 @@ class Machine(Share):
 
     def inject(self, fault: Fault) -> float:
         """Gives how long the fault may show."""
-        now, (party, _, kind) = self._timeline.now, fault.kind.partition("-")
+        now = self._timeline.now
+        (party, _, kind) = fault.kind.partition("-")
         if party == "clock":
             return self._clock.inject(kind, now, fault.size)
         if party == "link":
@@ -91,7 +95,8 @@ class Machine(Share):
         if fault.kind == "machine-behind":
             self._behind_by = self._rng.choice((1, 1, 1, 2))
         elif fault.kind == "machine-restart":
-            self._held, self._count = [], 0
+            self._held = []
+            self._count = 0
         self._timeline.after(lasts + 1e-6, self._flush)
         return lasts
 
@@ -162,7 +167,8 @@ class Machine(Share):
         if (old := self._files.get(file.name)) and not (old.whole and (old.name, old.stamp) in self.last_read):
             self.overwritten = self._timeline.now
         begun = _encoded(self.suffix, 1, None) if self.pages > 1 else file.data[: len(file.data) - 5]
-        spoil, self._spoil = self._spoil, {}
+        spoil = self._spoil
+        self._spoil = {}
         if "file-patched" in spoil and self.suffix == ".jpg":
             self._store(replace(file, data=begun + b"\xff\xd9", whole=False))
             return

@@ -33,8 +33,12 @@ class Visit:
 
 class Checkpoint:
     def __init__(self, config: StationFile, rig: Rig, module: SimModule, controller: SimController) -> None:
-        self._config, self._rig, self._module, self._controller = config, rig, module, controller
-        self._nobody, timing = controller.sweep, config.timing
+        self._config = config
+        self._rig = rig
+        self._module = module
+        self._controller = controller
+        self._nobody = controller.sweep
+        timing = config.timing
         self._longest_s = timing.enter_s + timing.pose_s + timing.scan_s + timing.verdict_s + PATIENCE_S
 
     def await_invitation(self) -> None:
@@ -49,7 +53,8 @@ class Checkpoint:
 
     def visit(self, subject: Subject, answered: Callable[[], object]) -> Visit:
         """One person, from the entry beam until the booth is empty again. `answered` is called at the verdict."""
-        fault, visit = subject.fault, Visit(time.monotonic())
+        fault = subject.fault
+        visit = Visit(time.monotonic())
         self._controller.sweep = sweep = subject.sweep
         self._set("entry_beam", fault != "beam-blind")
         self._set("mat", fault != "empty-booth")
@@ -94,7 +99,8 @@ class Checkpoint:
 
     def _disturb(self, fault: str | None, moment: float) -> None:
         """The faults that are not in the echoes."""
-        timing, booth = self._config.timing, self._config.booth
+        timing = self._config.timing
+        booth = self._config.booth
         if fault is not None:
             time.sleep(moment * timing.scan_s)
         match fault:

@@ -53,7 +53,11 @@ class SimController:
                     self._serve(link)
 
     def _serve(self, link: socket.socket) -> None:
-        decoder, sweep, scan, step, began = wire.Decoder(), None, 0, 0, 0.0
+        decoder = wire.Decoder()
+        sweep = None
+        scan = 0
+        step = 0
+        began = 0.0
         while self._open:
             wait = 0.05 if sweep is None else max(0, began + (step + 1) * self._step_s - time.monotonic())
             if select.select([link], [], [], wait)[0]:
@@ -61,7 +65,10 @@ class SimController:
                     return
                 for command in decoder.feed(data):
                     if isinstance(command, wire.Start):
-                        sweep, scan, step, began = self.sweep, command.scan, 0, time.monotonic()
+                        sweep = self.sweep
+                        scan = command.scan
+                        step = 0
+                        began = time.monotonic()
                         sweep.begun.set()
                     elif command == wire.Abort(scan):
                         sweep = None
@@ -74,4 +81,5 @@ class SimController:
                     return
                 if isinstance(sweep.ending, wire.Done | wire.Failure):
                     link.sendall(wire.encode(replace(sweep.ending, scan=scan)))
-                sweep.last_byte, sweep = time.monotonic(), None
+                sweep.last_byte = time.monotonic()
+                sweep = None

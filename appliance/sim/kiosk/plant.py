@@ -108,7 +108,8 @@ AHEAD = 2
 
 def play(scenario: Scenario, rig: Rig) -> Outcome:
     config = _configure(scenario, rig)
-    faults, armed = _faults(scenario, config), carriers(scenario.items, scenario.defect_share, scenario.seed)
+    faults = _faults(scenario, config)
+    armed = carriers(scenario.items, scenario.defect_share, scenario.seed)
     rescans = scenario.options.get("rescan") == "yes"
     panel = Panel(config.scanner)
     subjects = Subjects(panel, scenario.seed)

@@ -31,7 +31,8 @@ class Electronics:
     """One panel's: each channel has its own gain, phase and delay, and a leak from transmitter to receiver."""
 
     def __init__(self, rng: np.random.Generator, aperture: Aperture) -> None:
-        self._aperture, channels = aperture, aperture.shape[1]
+        self._aperture = aperture
+        channels = aperture.shape[1]
         offsets = -2j * np.pi * (aperture.freq_hz - aperture.freq_hz.mean())
         decibels, degrees, delay = rng.normal(0, [[[GAIN_DB]], [[PHASE_DEG]], [[DELAY_S]]], (3, channels, 1))
         self._gain = (10 ** (decibels / 20) * np.exp(1j * np.radians(degrees) + delay * offsets)).astype(np.complex64)
@@ -79,7 +80,8 @@ class Subjects:
     """Use it from one thread."""
 
     def __init__(self, panel: Panel, seed: int) -> None:
-        self._panel, self._seed = panel, seed
+        self._panel = panel
+        self._seed = seed
         self._electronics: list[Electronics] = []
 
     def raw(self) -> list[Electronics]:
@@ -90,7 +92,8 @@ class Subjects:
 
     def uncalibrate(self, folder: Path) -> dict[str, str]:
         """As `raw`, and gives the calibration files that undo it."""
-        rng, files = np.random.default_rng([STREAM, self._seed, 0, 2]), {}
+        rng = np.random.default_rng([STREAM, self._seed, 0, 2])
+        files = {}
         for side, electronics in zip(SIDES, self.raw(), strict=True):
             files[side] = str(folder / f"calibration-{side}.npz")
             electronics.calibrate(rng, Path(files[side]))
@@ -106,11 +109,13 @@ class Subjects:
         return self.whole([self._panel.noise(rng) for _ in range(2)])
 
     def make(self, item: int, carrying: bool, fault: str | None, rescans: bool = False) -> Subject:
-        rng, panel = np.random.default_rng([STREAM, self._seed, item]), self._panel
+        rng = np.random.default_rng([STREAM, self._seed, item])
+        panel = self._panel
         carried = [(str(rng.choice(THREATS)), int(rng.integers(2)))] if carrying else []
         person = make_person(rng, carried, panel.view, panel.split)
         echoes = [panel.echo(rng, points) for points in person.sides]
-        moment, side = rng.uniform(0.15, 0.55), int(rng.integers(2))
+        moment = rng.uniform(0.15, 0.55)
+        side = int(rng.integers(2))
         again = self.whole([echo + panel.noise(rng) / 4 for echo in echoes]) if rescans and fault else None
         self._spoil_echoes(rng, echoes, fault, moment, side)
         return Subject(item, person, fault, moment, _spoil_sweep(self.whole(echoes), fault, moment, side), again)
@@ -152,7 +157,8 @@ class Subjects:
 
 
 def _spoil_sweep(sweep: ScanScript, fault: str | None, moment: float, side: int) -> ScanScript:
-    steps, at = [list(step) for step in sweep.steps], int(moment * len(sweep.steps))
+    steps = [list(step) for step in sweep.steps]
+    at = int(moment * len(sweep.steps))
     match fault:
         case "gantry-stall":
             return ScanScript(steps[:at], None)

@@ -49,7 +49,8 @@ class Belt:
     """The device's `Terminals`. `expose(part)` is the camera's trigger wire."""
 
     def __init__(self, layout: LineLayout, device: LineDevice, expose: Callable[[BeltPart], None], now: float) -> None:
-        self.layout, self.now = layout, now
+        self.layout = layout
+        self.now = now
         self.eye = self.lane = self.bin_full = self.acknowledge = self.reset = False
         self.travel_mm = 0.0
         self.pace = 1.0
@@ -60,7 +61,8 @@ class Belt:
         self.stops: list[tuple[float, float]] = []
         """Each time that the belt was stopped, and when it was started again."""
         self.parts_on_belt = 0
-        self._device, self._expose = device, expose
+        self._device = device
+        self._expose = expose
         self._device_due = now
         self._marks: list[tuple[float, int, Action]] = []
         self._timers: list[tuple[float, int, Action]] = []
@@ -110,7 +112,8 @@ class Belt:
     def verdict(self, tag: int, verdict: Verdict, seen: float) -> None:
         part = self._by_tag.pop(tag, None)
         if part is not None and part.verdict is None and part.end is None:
-            part.verdict, part.verdict_seen = verdict, seen
+            part.verdict = verdict
+            part.verdict_seen = seen
 
     def at(self, travel_mm: float, action: Action) -> None:
         heapq.heappush(self._marks, (travel_mm, next(self._order), action))
@@ -120,7 +123,8 @@ class Belt:
 
     def put(self, part: BeltPart, seen: tuple[tuple[float, float], ...] = ((0, 1),)) -> None:
         """Lay a part on the belt. `seen` are the stretches of its length at which the photo-eye notices it."""
-        nose, length = part.nose_mm, self.layout.part_mm
+        nose = part.nose_mm
+        length = self.layout.part_mm
         self.parts_on_belt += 1
         self.at(nose, partial(self._reach_eye, part))
         for start, end in seen:
@@ -140,7 +144,8 @@ class Belt:
         return min(self._device_due, timer, self._next_mark(self._speed())[0])
 
     def advance(self, until: float) -> None:
-        marks, timers = self._marks, self._timers
+        marks = self._marks
+        timers = self._timers
         inputs = self._inputs()
         while True:
             speed = self._speed()
@@ -206,6 +211,7 @@ class Belt:
 
     def _finish(self, part: BeltPart, end: End) -> None:
         if part.end is None:
-            part.end, part.ended = end, self.now
+            part.end = end
+            part.ended = self.now
             self.parts_on_belt -= 1
             self._in_lane.pop(part.number, None)

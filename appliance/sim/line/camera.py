@@ -90,7 +90,8 @@ class CameraCable(Protocol):
 class Camera:
     def __init__(self, cable: CameraCable, rng: random.Random, wrap_at: int | None = None) -> None:
         """With `wrap_at`, ids start so that they wrap at that exposure."""
-        self._cable, self._rng = cable, rng
+        self._cable = cable
+        self._rng = rng
         self._next_id = rng.randrange(1, 30_000) if wrap_at is None else (1 - wrap_at) % ID_PERIOD + 1
         self._held: Shot | None = None
         self._frozen: list[Damage] = []
@@ -136,7 +137,8 @@ class Camera:
 
     def _dispatch(self, shot: Shot, fault: str | None, belt: Belt) -> None:
         travel_s = belt.layout.gate_mm / belt.layout.speed_mm_s
-        held, self._held = self._held, None
+        held = self._held
+        self._held = None
         match fault:
             case "frame-drop":
                 pass
@@ -157,7 +159,9 @@ class Camera:
     def _plug(self, plugged: bool) -> None:
         """A camera that has lost its power counts from 1 again."""
         self._unplugged += -1 if plugged else 1
-        self._next_id, self._frozen, self._held = 1, [], None
+        self._next_id = 1
+        self._frozen = []
+        self._held = None
         self._cable.plug(not self._unplugged)
 
 
@@ -176,9 +180,12 @@ class FrameSender:
         self.clock = DeviceClock(time.monotonic(), start=CLOCK_START_S)
         self.connected = False
         self.error: BaseException | None = None
-        self._address, self._picture, self._fired = (host, port), picture, fired
+        self._address = (host, port)
+        self._picture = picture
+        self._fired = fired
         self._shots: queue.Queue[Shot] = queue.Queue(BUFFERED_FRAMES)
-        self._plugged, self._closed = True, False
+        self._plugged = True
+        self._closed = False
         self._thread = threading.Thread(target=self._serve, name="camera", daemon=True)
         self._thread.start()
 
@@ -194,7 +201,8 @@ class FrameSender:
         self._plugged = plugged
 
     def close(self) -> None:
-        self._closed, self._plugged = True, False
+        self._closed = True
+        self._plugged = False
         self._thread.join(1)
 
     def _serve(self) -> None:

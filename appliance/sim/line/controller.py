@@ -44,7 +44,9 @@ class ControllerDevice:
     extra_faults: tuple[str, ...] = ("controller-clock-back",)
 
     def __init__(self, layout: LineLayout, section: dict[str, Any], cable: SerialCable, seed: int, now: float) -> None:
-        self._section, self._cable, self._rng = section, cable, random.Random(seed)
+        self._section = section
+        self._cable = cable
+        self._rng = random.Random(seed)
         self._counts_per_mm = section["counts_per_mm"]
         self._jet = section.get("energise_to") == "reject"
         self._pacer = Pacer(layout, section.get("debounce_ms", 1))
@@ -72,7 +74,8 @@ class ControllerDevice:
             self._zero_mm = line.travel_mm
             line.drive(self._jet, False)
             return self._booted
-        firmware, ms = self._firmware, int(1000 * (now - self._booted))
+        firmware = self._firmware
+        ms = int(1000 * (now - self._booted))
         firmware.stamp = max(int(1000 * (self.clock.read(now) - self.clock.read(self._booted))), 0)
         for seen, sent in arrived:
             data = self._garble(sent, now)
@@ -114,14 +117,17 @@ class ControllerDevice:
         return now < self._stall_ends
 
     def _boot(self, at: float) -> None:
-        self._firmware, self._booted, self._zero_mm = _Firmware(), at, 0.0
+        self._firmware = _Firmware()
+        self._booted = at
+        self._zero_mm = 0.0
         self._last_item = 0
 
     def _garble(self, data: bytes, now: float) -> bytes:
         """Noise flips, drops and adds bytes."""
         if now >= self._noisy_until:
             return data
-        rng, garbled = self._rng, bytearray()
+        rng = self._rng
+        garbled = bytearray()
         for byte in data:
             if rng.random() < NOISE_SHARE:
                 garbled.extend(rng.choice(([byte ^ 1 << rng.randrange(8)], [], [byte, rng.randrange(256)])))

@@ -37,8 +37,10 @@ class LineLayout:
     @classmethod
     def of(cls, belt: BeltSettings) -> "LineLayout":
         """A station file's line at its full rate, with a second of belt from the last sensor to the bin."""
-        speed, last = belt.speed_mm_s, belt.lane_mm or belt.gate_mm
-        bin_mm, spacing = last + max(speed, 150, 2 * belt.part_mm), belt.pitch_mm / 0.85
+        speed = belt.speed_mm_s
+        last = belt.lane_mm or belt.gate_mm
+        bin_mm = last + max(speed, 150, 2 * belt.part_mm)
+        spacing = belt.pitch_mm / 0.85
         return cls(
             speed, belt.part_mm, belt.pitch_mm, belt.gate_mm, belt.lead_ms, belt.lane_mm, bin_mm, spacing, 0.05 * speed
         )
@@ -113,5 +115,6 @@ class Pacer:
         self._inputs = (False, False)
 
     def next_step(self, now: float, line: LineWires) -> float:
-        before, self._inputs = self._inputs, (line.eye, line.lane)
+        before = self._inputs
+        self._inputs = (line.eye, line.lane)
         return now + (self._step_s if before == self._inputs else min(self._debounce_s, self._step_s))

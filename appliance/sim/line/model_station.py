@@ -53,7 +53,8 @@ class ModelStation:
     def __init__(
         self, belt: BeltSettings, wires: Wires, defective: Callable[[int], bool], seed: int, delay_s: float = 0
     ) -> None:
-        self.settings, self.rng = belt, random.Random(seed)
+        self.settings = belt
+        self.rng = random.Random(seed)
         self.camera = ModelCable(self)
         self.entries: list[Entry] = []
         self.gaps: list[tuple[float, float]] = []
@@ -62,7 +63,9 @@ class ModelStation:
         self.jitter_s = min(JITTER_S, belt.period_s / 4)
         self.on_record: Callable[[Settle | RecordGap, int | None], None] = lambda action, shown: None
         """Told of each record, with the part that its picture showed."""
-        self._wires, self._defective, self._delay = wires, defective, delay_s
+        self._wires = wires
+        self._defective = defective
+        self._delay = delay_s
         self._memory: PairingState | None = None
         self._shown: dict[int, int] = {}
         self._pauses = 0

@@ -45,7 +45,8 @@ class ChallengeFeeder:
 
     def __init__(self, challenger: Challenger, seed: int, fault: str | None = None) -> None:
         self.parts: list[BeltPart] = []
-        self._challenger, self._fault = challenger, fault
+        self._challenger = challenger
+        self._fault = fault
         rng = np.random.default_rng(seed)
         self._pictures = [_seen_again(read_image(sample.files[0]), rng) for _, sample in challenger.samples]
 
@@ -57,7 +58,9 @@ class ChallengeFeeder:
 
     def steps(self, line: World, rig: Rig) -> Generator[None, None, None]:
         """Take a step at each turn of the plant."""
-        challenger, belt, layout = self._challenger, line.belt, line.belt.layout
+        challenger = self._challenger
+        belt = line.belt
+        layout = line.belt.layout
         if not challenger.before:
             return
         while not line.held or belt.parts_on_belt or not rig.ready:
@@ -118,7 +121,8 @@ def play(scenario: Scenario, rig: Rig) -> Outcome:
     plant_options = _options(scenario)
     if plant_options.clock == "simulated":
         return _play_in_simulated_time(scenario, rig, output, plant_options.fault_share)
-    scene, challenger = _scene(scenario, rig, plant_options), Challenger(scenario, rig)
+    scene = _scene(scenario, rig, plant_options)
+    challenger = Challenger(scenario, rig)
     feeder = ChallengeFeeder(challenger, scenario.seed, plant_options.challenge_fault)
     layout = wiring.lay_out(scenario, rig, output, scenario.rate or _held_rate())
     items = min(scenario.items, max(10, round(DEMO_S * layout.per_min / 60))) if scenario.demo else scenario.items
@@ -172,7 +176,8 @@ def _options(scenario: Scenario) -> Options:
     try:
         plant_options = Options.model_validate(dict(scenario.options))
     except ValidationError as error:
-        slip, known = error.errors()[0], ", ".join(Options.model_fields)
+        slip = error.errors()[0]
+        known = ", ".join(Options.model_fields)
         raise InputError(f"--set {slip['loc'][0]}: {slip['msg']}. A line has these settings: {known}.") from None
     if plant_options.fault_share and plant_options.clock == "real":
         raise InputError("--set fault_share goes with --set clock=simulated. Add that, or use --faults.")
@@ -248,7 +253,8 @@ def _await_connection(sender: FrameSender, rig: Rig, address: tuple[str, int]) -
 
 def _entry(record: Record, rig: Rig) -> Entry:
     tag = None if record.tag is None else int(record.tag)
-    at, sample = rig.monotonic(record.at), bool(record.sample)
+    at = rig.monotonic(record.at)
+    sample = bool(record.sample)
     return Entry(at, tag, record.frame, record.verdict, record.reason, record.latency_ms, sample)
 
 

@@ -46,7 +46,9 @@ class PlcProgram:
         """How old a control block is when it is sent."""
         self.withdrawn: deque[int] = deque(maxlen=MAX_UNSENT)
         """Ids to be written to WithdrawId."""
-        self._section, self._zero, self._spacing_s = section, now - 1, layout.spacing_s
+        self._section = section
+        self._zero = now - 1
+        self._spacing_s = layout.spacing_s
         self._fires = section.get("camera_fired_by", "plc") == "plc"
         tuning = ControllerSettings(type="controller", device="", counts_per_mm=COUNTS_PER_MM, stay_open=True)
         self._setup = tuning.setup(BeltSettings(**layout.settings()))
@@ -78,7 +80,8 @@ class PlcProgram:
         return self._section
 
     def step(self, now: float, line: LineWires) -> float:
-        conveyor, ms = self._conveyor, int(1000 * (now - self._zero))
+        conveyor = self._conveyor
+        ms = int(1000 * (now - self._zero))
         if now < self.halted_until:
             line.drive(False, self._running)
             return self.halted_until
@@ -126,7 +129,8 @@ class PlcProgram:
         return blocks
 
     def reply(self, status: StatusBlock, now: float) -> None:
-        before, self._status = self._status, status
+        before = self._status
+        self._status = status
         if before is None or status.heartbeat != before.heartbeat:
             self._beat_at = now
         self._may_run = self._bit(State.RUN) and (self._may_run or self._bit(State.ONLINE))
@@ -140,7 +144,9 @@ class PlcProgram:
 
     def lost(self) -> None:
         """Both handshakes start again. A trigger that may not have arrived is not sent twice."""
-        self._status, self._trigger, self._acknowledging = None, None, False
+        self._status = None
+        self._trigger = None
+        self._acknowledging = False
 
     def stop(self, now: float, seconds: float, with_clock: bool = True, restart: bool = False) -> None:
         """It scans nothing and shuts the gate, while the belt runs on."""

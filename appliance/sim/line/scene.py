@@ -33,7 +33,8 @@ class RenderedScene:
         self.age({}, 0)
 
     def age(self, faults: Mapping[int, str], items: int) -> None:
-        self._faults, self._items = faults, items
+        self._faults = faults
+        self._items = items
 
     def defective(self, number: int) -> bool:
         return self._cartridges.part(number).defective
@@ -64,7 +65,8 @@ class Prefetcher:
     """Makes pictures ahead of the belt, within a memory limit, so that a frame can leave as soon as it is taken."""
 
     def __init__(self, scene: Scene, items: int) -> None:
-        self._scene, self._items = scene, items
+        self._scene = scene
+        self._items = items
         self._ahead = min(max(AHEAD_BYTES // scene.picture(1).nbytes, 1), 100)
         self._pool = ThreadPoolExecutor(1, "renderer")
         self._made: dict[int, Future[np.ndarray]] = {}

@@ -47,7 +47,8 @@ def ground_truths(
     by_tag = {entry.tag: entry for entry in reversed(entries) if entry.tag is not None and uses[entry.tag] == 1}
     found = []
     for part in parts:
-        entry, covered = None, True
+        entry = None
+        covered = True
         if (at := part.triggered) is not None:
             near = entries[bisect.bisect(times, at - SAME_TRIGGER_S) : bisect.bisect(times, at + SAME_TRIGGER_S)]
             entry = _entry_for(part, at, near, period_s) or (by_tag.get(part.tags[0]) if part.tags else None)

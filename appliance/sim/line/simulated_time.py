@@ -45,7 +45,8 @@ class _Wires:
     back: Link[Any]
 
     def attach(self, station: ModelStation) -> None:
-        self._station, self._belt = station, station.belt
+        self._station = station
+        self._belt = station.belt
         self.out = Link(station.belt, lambda work: work(), station.rng, LATENCY_S)
         self.back = Link(station.belt, lambda work: work(), station.rng, LATENCY_S)
 
@@ -101,7 +102,8 @@ class _MemoryCable:
             self._carry(data)
 
     def arrived(self, now: float) -> list[tuple[float, bytes]]:
-        arrived, self.waiting = self.waiting, []
+        arrived = self.waiting
+        self.waiting = []
         return arrived
 
     def plug(self, plugged: bool) -> None:
@@ -137,7 +139,8 @@ class PlcWires(_Wires):
         self._station.hear(*self._handshake.show(status, now))
 
     def _scan(self) -> None:
-        now, program = self._belt.now, self.device
+        now = self._belt.now
+        program = self.device
         self._belt.after(self.scan_s, self._scan)
         if now < program.halted_until:
             return
@@ -161,7 +164,8 @@ class PlcWires(_Wires):
         self._station.hear(*self._handshake.withdraw(id_words(item, low_first)))
 
     def _serve(self, exchange: int, block: ControlBlock) -> None:
-        now, handshake = self._belt.now, self._handshake
+        now = self._belt.now
+        handshake = self._handshake
         heard = handshake.write(CONTROL_ADDRESS, block.words(self.device.low_first), now)
         self.out.send(partial(self._reply, exchange, handshake.poll(now)))
         self._station.hear(*heard)
@@ -239,7 +243,8 @@ class CoilsWires(_Wires):
     def _ask(self, request: Callable[[], Answer]) -> Answer:
         """A request that is not answered in time may still be carried out."""
         replies: list[Answer] = []
-        output, timeout_s = self._output, self.device.module.settings.timeout_ms / 1000
+        output = self._output
+        timeout_s = self.device.module.settings.timeout_ms / 1000
         deadline = self._belt.now + timeout_s
 
         def serve() -> None:
@@ -308,7 +313,8 @@ def simulate(
         line.require_progress()
     line.belt.advance(line.belt.now + LINGER_S)
     gaps = sorted(station.gaps)
-    starts, reach = [since for since, _ in gaps], list(itertools.accumulate((until for _, until in gaps), max))
+    starts = [since for since, _ in gaps]
+    reach = list(itertools.accumulate((until for _, until in gaps), max))
 
     def in_gap(at: float) -> bool:
         return reach[bisect.bisect(starts, at) - 1] >= at

@@ -69,7 +69,8 @@ class BenchDevice:
     extra_faults: tuple[str, ...] = ()
 
     def __init__(self, wiring: Path, layout: LineLayout, section: dict[str, Any]) -> None:
-        self._wiring, self._section = wiring, section
+        self._wiring = wiring
+        self._section = section
         self._bench = bench = load_yaml(wiring, BenchSettings)
         if bench.encoder is not None and layout.speed_mm_s * bench.counts_per_mm > MAX_COUNTS_PER_S:
             raise InputError(
@@ -106,7 +107,9 @@ class BenchDevice:
         self._thread.join()
 
     def _exchange(self) -> None:
-        bench, module, edges = self._bench, self._module, 0
+        bench = self._bench
+        module = self._module
+        edges = 0
         try:
             while not self._closed:
                 edges += edges < self._edges_owed
@@ -204,7 +207,8 @@ class PlcDevice:
         self._closed = True
 
     def _poll(self) -> None:
-        program, section = self._program, self.settings()
+        program = self._program
+        section = self.settings()
         client = ModbusClient.tcp(section["host"], section["port"], timeout=TIMEOUT_S)
         while not self._closed:
             with suppress(ModbusError):
@@ -215,7 +219,8 @@ class PlcDevice:
             time.sleep(0.05)
 
     def _converse(self, client: ModbusClient) -> None:
-        program, written = self._program, plc_map.ControlBlock()
+        program = self._program
+        written = plc_map.ControlBlock()
         written_at = 0.0
         while not self._closed and time.monotonic() >= program.dropped_until:
             self._wake.clear()
@@ -324,7 +329,8 @@ def suit_bundle(settings: dict[str, Any], bundle: Bundle) -> None:
 
 def inspect_whole_frames(settings: dict[str, Any], bundle: Bundle) -> None:
     """A folder's pictures are one view each, of whatever the bundle was made for. A file that says so keeps its own."""
-    origin, views = bundle.origin, settings.get("views")
+    origin = bundle.origin
+    views = settings.get("views")
     for key in ("jobs", "job"):
         settings.pop(key, None)
     stated = (views.get("kind"), views.get("sensor", "camera"), settings["subject"]) if isinstance(views, dict) else ()

@@ -62,14 +62,19 @@ class World:
         now: float,
         hold_at: int = 0,
     ) -> None:
-        self.held, self._hold_at, self._skipped_mm = False, hold_at, 0.0
+        self.held = False
+        self._hold_at = hold_at
+        self._skipped_mm = 0.0
         self.parts: list[BeltPart] = []
         self.injected: Counter[str] = Counter()
         self.belt = Belt(layout, device, lambda part: self.camera.expose(part, self.belt), now)
         self._rng = random.Random(seed)
         wrap_at = min((item for item, name in faults.items() if name == "frame-id-wrap"), default=None)
         self.camera = Camera(cable, self._rng, wrap_at)
-        self._device, self._host, self._items, self._faults = device, host, items, faults
+        self._device = device
+        self._host = host
+        self._items = items
+        self._faults = faults
         self._waiting: deque[str] = deque()
         self._host_down = False
         self._feed()
@@ -88,7 +93,8 @@ class World:
         self._items = len(self.parts)
 
     def release(self) -> None:
-        self.held, self._hold_at = False, 0
+        self.held = False
+        self._hold_at = 0
         self._skipped_mm = self.belt.travel_mm - (len(self.parts) - 1) * self.belt.layout.spacing_mm
         self._feed()
 
@@ -113,7 +119,8 @@ class World:
 
     def _feed(self) -> None:
         """Each part is laid down as the one before it reaches the photo-eye."""
-        layout, number = self.belt.layout, len(self.parts) + 1
+        layout = self.belt.layout
+        number = len(self.parts) + 1
         self.held = number == self._hold_at <= self._items
         if self.held or number > self._items:
             return

@@ -54,7 +54,8 @@ def sample(
     A scanner that looks from the side needs each cell `split` in two along y, for the same reason.
     """
     row, column = np.nonzero(np.isfinite(relief))
-    padded, here = np.pad(relief, 1, constant_values=np.nan), relief[row, column]
+    padded = np.pad(relief, 1, constant_values=np.nan)
+    here = relief[row, column]
     rises = []
     for down, right in ((1, 0), (0, 1)):
         before = here - padded[row + 1 - down, column + 1 - right]
@@ -103,7 +104,8 @@ class Body:
 
 
 def make_body(rng: np.random.Generator) -> Body:
-    stature, girth = float(np.clip(rng.normal(1.72, 0.1), 1.48, 1.96)), rng.triangular(-0.12, 0.0, 0.42)
+    stature = float(np.clip(rng.normal(1.72, 0.1), 1.48, 1.96))
+    girth = rng.triangular(-0.12, 0.0, 0.42)
     middle, forwards = np.clip(rng.normal(0, [0.012, 0.018]), -0.04, 0.04)
     lean, turn, sway = rng.normal(0, [0.02, 0.07, 0.008])
     across = (ACROSS - middle - sway * (HEIGHTS - 1)).astype(np.float32)
@@ -142,7 +144,9 @@ def _head(rng: np.random.Generator, stature: float) -> list[Joint]:
 def _limbs(rng: np.random.Generator, stature: float, girth: float, side: int, trunk: np.ndarray) -> list[list[Joint]]:
     """A leg and an arm, held a little away from the body as the pose prompt asks."""
     thick = (1 + 0.6 * girth) * rng.normal(1, 0.05)
-    hip, stance, knee = 0.52 * trunk[2, 0], rng.uniform(0.09, 0.22), rng.normal(0.01, 0.012)
+    hip = 0.52 * trunk[2, 0]
+    stance = rng.uniform(0.09, 0.22)
+    knee = rng.normal(0.01, 0.012)
     leg = [
         (0.49 * stature, hip, 0, 0.084 * thick),
         (0.29 * stature, (hip + stance) / 2, knee, 0.054 * thick),
@@ -152,7 +156,9 @@ def _limbs(rng: np.random.Generator, stature: float, girth: float, side: int, tr
     ]
     shoulder = trunk[6, 0] + 0.005
     elbow = shoulder + rng.uniform(0.03, 0.08)
-    wrist, reach, lift = min(elbow + rng.uniform(0, 0.08), 0.32), rng.uniform(-0.01, 0.08), rng.uniform(0, 0.04)
+    wrist = min(elbow + rng.uniform(0, 0.08), 0.32)
+    reach = rng.uniform(-0.01, 0.08)
+    lift = rng.uniform(0, 0.04)
     arm = [
         (0.79 * stature, shoulder, -0.01, 0.052 * thick),
         (0.63 * stature, elbow, rng.normal(-0.01, 0.015), 0.041 * thick),

@@ -37,7 +37,8 @@ def write_dataset(out: Path, items: int, seed: int, scanners: Sequence[ScannerSe
     write_origin(out, ORIGIN)
     studios: dict[ScannerSettings, Studio] = {}
     for item in progress(range(items), "rendering", "person"):
-        scanner, held_out = scanners[item % len(scanners)], item % VAL_EVERY == 1
+        scanner = scanners[item % len(scanners)]
+        held_out = item % VAL_EVERY == 1
         if scanner not in studios:
             studios[scanner] = Studio(scanner)
         rng = np.random.default_rng([STREAM, seed, item])

@@ -64,8 +64,10 @@ class Echoes:
         self._lines = np.c_[tx - self.middle, rx - self.middle, aims].astype(np.float32)
 
         k = 2 * np.pi * freq_hz / LIGHT_M_S
-        low, high = 2 * k.min() * np.cos(0.85 * WIDEST_RAD), 2 * k.max()
-        carrier, self._gap = (low + high) / 2, 2 * np.pi / (1.6 * (high - low))
+        low = 2 * k.min() * np.cos(0.85 * WIDEST_RAD)
+        high = 2 * k.max()
+        carrier = (low + high) / 2
+        self._gap = 2 * np.pi / (1.6 * (high - low))
         bins = np.arange(1 - TAPS // 2, 1 + TAPS // 2) - (np.arange(STEPS)[:, None] + 0.5) / STEPS
         self._taps = (_window(bins) * np.exp(1j * carrier * self._gap * bins)).astype(np.complex64)
         self._gains = beam(np.arcsin(np.arange(STEPS + 1) / STEPS)).astype(np.float32)
@@ -76,7 +78,8 @@ class Echoes:
         highest = int(2 * k.mean() * np.sin(WIDEST_RAD) * self._period * PITCH_M / (2 * np.pi))
         self._waves = np.arange(-highest, highest + 1)
         self._responses = self._tabulate(k, carrier)
-        self._cells, self._synthesis = np.round(cells).astype(int) % self._period, None
+        self._cells = np.round(cells).astype(int) % self._period
+        self._synthesis = None
         if np.abs(cells - np.round(cells)).max() > 1e-3:
             turns = np.outer(cells, self._waves) / self._period
             self._synthesis = (np.exp(2j * np.pi * turns) / self._period).astype(np.complex64)
@@ -111,7 +114,8 @@ class Echoes:
         waves = scipy.fft.fft(bins[..., used], axis=0)[self._waves] @ self._responses[:, used]
         if self._synthesis is not None:
             return np.tensordot(self._synthesis, waves, 1)
-        folded, highest = np.zeros((self._period, *waves.shape[1:]), np.complex64), self._waves[-1]
+        folded = np.zeros((self._period, *waves.shape[1:]), np.complex64)
+        highest = self._waves[-1]
         folded[: highest + 1] = waves[highest:]
         folded[-highest:] += waves[:highest]
         return scipy.fft.ifft(folded, axis=0, overwrite_x=True)[self._cells]
@@ -124,7 +128,8 @@ def _window(distance: np.ndarray) -> np.ndarray:
 
 def _window_gain(radians_a_bin: np.ndarray) -> np.ndarray:
     """What spreading does to a wave, and so what must be divided out."""
-    distance, known = np.linspace(-TAPS / 2, TAPS / 2, 129), np.linspace(0, 2 * np.pi, 512)
+    distance = np.linspace(-TAPS / 2, TAPS / 2, 129)
+    known = np.linspace(0, 2 * np.pi, 512)
     gains = np.trapezoid(_window(distance) * np.cos(known[:, None] * distance), distance)
     return np.interp(np.abs(radians_a_bin), known, gains)
 
@@ -142,11 +147,14 @@ def _spread(
     bins: np.ndarray,
 ) -> tuple[int, int]:
     """Add every scatterer to each line's range bins, and give the span of bins used."""
-    half, steps, block = np.float32(0.5), np.float32(STEPS), 1024
+    half = np.float32(0.5)
+    steps = np.float32(STEPS)
+    block = 1024
     nearest, farthest = np.float32(RANGES_M[0]), np.float32(RANGES_M[1])
     widest = np.int32(np.sin(WIDEST_RAD) * STEPS)
     place, off_axis, root = np.empty(block, np.int32), np.empty(block, np.int32), np.empty(block, np.float32)
-    first, last = bins.shape[2], 0
+    first = bins.shape[2]
+    last = 0
     for start in range(0, len(row), block):
         ys, zs = across[start : start + block], relief[start : start + block]
         for line in range(len(lines)):
@@ -160,8 +168,10 @@ def _spread(
                 root[n] = np.sqrt(distance)
             for n in range(len(ys)):
                 if off_axis[n] < widest:
-                    at, step = np.uint32(place[n] // STEPS + 1 - TAPS // 2), np.uint32(place[n] % STEPS)
-                    value, x = amplitude[start + n], np.uint32(row[start + n])
+                    at = np.uint32(place[n] // STEPS + 1 - TAPS // 2)
+                    step = np.uint32(place[n] % STEPS)
+                    value = amplitude[start + n]
+                    x = np.uint32(row[start + n])
                     gain = root[n] * gains[np.uint32(off_axis[n])]
                     value = np.complex64(complex(value.real * gain, value.imag * gain))
                     for tap in range(TAPS):
@@ -183,14 +193,16 @@ class Panel:
         self.aperture, self.grid = scanner.layout()
         lift = np.array([scanner.floor_m, 0, 0])
         self._echoes = Echoes(self.aperture.freq_hz, self.aperture.tx_m - lift, self.aperture.rx_m - lift)
-        self._floor, self._noise = scanner.floor_m, np.empty(0, np.complex64)
+        self._floor = scanner.floor_m
+        self._noise = np.empty(0, np.complex64)
         self.split = 2 if self._echoes.turning else 1
         rows = (np.array(self.grid.x.bounds) - self._floor) / PITCH_M
         columns = (np.array(self.grid.y.bounds) - self._echoes.middle[0]) / PITCH_M + (SHAPE[1] - 1) / 2
         self.view = PanelView((rows[0], rows[1]), (columns[0], columns[1]))
 
     def echo(self, rng: np.random.Generator, points: Scatterers) -> np.ndarray:
-        echo, channels = self._echoes(points), self.aperture.shape[1]
+        echo = self._echoes(points)
+        channels = self.aperture.shape[1]
         day = rng.uniform(0.2, 1)
         gain = 10 ** (rng.normal(0, day * GAIN_ERROR_DB, channels) / 20)
         phase = np.radians(rng.normal(0, day * PHASE_ERROR_DEG, channels))

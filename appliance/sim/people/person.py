@@ -67,9 +67,12 @@ def knife(rng: np.random.Generator) -> list[Piece]:
 
 
 def phone(rng: np.random.Generator) -> list[Piece]:
-    length, corner = rng.uniform(0.115, 0.165), 0.006
-    width, thick = length * rng.uniform(0.45, 0.52), rng.uniform(0.007, 0.013)
-    long, short = bar(corner, length - corner, 0, width), bar(0, length, corner, width - corner)
+    length = rng.uniform(0.115, 0.165)
+    corner = 0.006
+    width = length * rng.uniform(0.45, 0.52)
+    thick = rng.uniform(0.007, 0.013)
+    long = bar(corner, length - corner, 0, width)
+    short = bar(0, length, corner, width - corner)
     outline = [long[0], long[1], short[1], short[2], long[2], long[3], short[3], short[0]]
     parts = [Piece(outline, thick, rng.uniform(0.7, METAL), 0.1)]
     if rng.random() < 0.5:
@@ -139,7 +142,8 @@ def make_person(
     """
     body = make_body(rng)
     skin, rough, loss_db = rng.uniform(0.55, 0.7), rng.uniform(0.13, 0.24), rng.uniform(0.5, 4)
-    sides, threats = [], []
+    sides = []
+    threats = []
     for index, relief in enumerate(body.relief):
         side = _Side(rng, relief, skin, rough)
         side.add_clutter(body, front=index == 0)
@@ -153,7 +157,9 @@ class _Side:
     """The outermost reflecting surface on one side of a body, built up thing by thing."""
 
     def __init__(self, rng: np.random.Generator, skin: np.ndarray, mirror: float, rough: float) -> None:
-        self.rng, self.skin, self.relief = rng, skin, skin.copy()
+        self.rng = rng
+        self.skin = skin
+        self.relief = skin.copy()
         self.mirror = np.full(SHAPE, mirror, np.float32)
         self.rough = np.full(SHAPE, rough, np.float32)
         self.taken = np.zeros(SHAPE, bool)
@@ -161,7 +167,8 @@ class _Side:
     def add_clutter(self, body: Body, front: bool) -> None:
         rng = self.rng
         middle = float(np.interp(body.middle if front else -body.middle, ACROSS[0], np.arange(SHAPE[1])))
-        waist, collar = body.stature / PITCH_M * rng.uniform(0.55, 0.59), body.stature / PITCH_M * 0.82
+        waist = body.stature / PITCH_M * rng.uniform(0.55, 0.59)
+        collar = body.stature / PITCH_M * 0.82
         if front and rng.random() < 0.7:
             self._zip((waist - rng.uniform(20, 32), middle), (waist - 4, middle + rng.normal(0, 1)))
         if rng.random() < (0.4 if front else 0.1):
@@ -179,7 +186,8 @@ class _Side:
 
     def hide(self, label: str, stature: float, view: PanelView) -> tuple[Span, Span] | None:
         """Put a threat where the body is behind most of it and no other threat lies."""
-        rng, parts = self.rng, MAKERS[label](self.rng)
+        rng = self.rng
+        parts = MAKERS[label](self.rng)
         places = np.argwhere(np.isfinite(self.skin[round(0.12 / PITCH_M) : round(0.82 * stature / PITCH_M)]))
         least, most = np.clip([view.rows, view.columns], 0, np.array(SHAPE)[:, None] - 1).T
         for _ in range(3000):
@@ -215,7 +223,8 @@ class _Side:
         cv2.line(teeth, (round(start[1]), round(start[0])), (round(end[1]), round(end[0])), 1)
         on = (teeth > 0) & np.isfinite(self.skin)
         self.relief[on] = self.skin[on] + self.rng.uniform(0.002, 0.008)
-        self.mirror[on], self.rough[on] = self.rng.uniform(0.6, 1), 0.45
+        self.mirror[on] = self.rng.uniform(0.6, 1)
+        self.rough[on] = 0.45
 
     def _lay(self, parts: list[Piece], row: float, column: float, angle: float) -> None:
         self._rest(parts, _placed(parts, row, column, angle, 1))
@@ -250,7 +259,8 @@ def _placed(parts: list[Piece], row: float, column: float, angle: float, hand: i
 
 def _window(outlines: list[np.ndarray]) -> tuple[slice, slice]:
     corners = np.concatenate(outlines)
-    low, high = np.maximum(corners.min(0) - 1, 0).astype(int), np.minimum(corners.max(0) + 3, SHAPE).astype(int)
+    low = np.maximum(corners.min(0) - 1, 0).astype(int)
+    high = np.minimum(corners.max(0) + 3, SHAPE).astype(int)
     return slice(low[0], high[0]), slice(low[1], high[1])
 
 

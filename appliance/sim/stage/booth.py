@@ -63,8 +63,10 @@ def staged_booth(config: StationFile, show: str, raw: bool, seed: int, label: Pa
     """`raw` panels have the channel errors of `hil --seed 0`. Pictures that appear in `label` are given labels."""
     if config.array.host not in ITS_NAMES or config.booth.host not in ITS_NAMES:
         raise InputError("the simulated booth is on loopback. Set array.host and booth.host to 127.0.0.1.")
-    panel, rng = Panel(config.scanner), np.random.default_rng([STREAM, seed, SHOWS.index(show)])
-    subjects, before = Subjects(panel, 0), set(label.glob("*.png") if label else ())
+    panel = Panel(config.scanner)
+    rng = np.random.default_rng([STREAM, seed, SHOWS.index(show)])
+    subjects = Subjects(panel, 0)
+    before = set(label.glob("*.png") if label else ())
     if raw:
         subjects.raw()
 

@@ -32,7 +32,8 @@ def staged_cage(config: StationFile, show: str, product: Product, seed: int) -> 
     camera = config.camera
     if camera.type != "socket" or camera.host not in ITS_NAMES:
         raise InputError("the simulated camera needs a frame socket on loopback. Set 'camera: {type: socket}'.")
-    supply, over = product.supply(seed, float(show == "bad"), stream=STREAM), threading.Event()
+    supply = product.supply(seed, float(show == "bad"), stream=STREAM)
+    over = threading.Event()
     taken = threading.Event()
 
     def picture(number: int) -> np.ndarray:

@@ -123,7 +123,8 @@ class BaggageDriver:
         lane = self._lane
         self._read_inputs()
         self._take_messages()
-        now, stopped = self._clock(), self._intake_stopped()
+        now = self._clock()
+        stopped = self._intake_stopped()
         running = lane.advance(now, stopped)
         self._module.set(self._config.outputs.belt, running, until=now + self._config.belt.deadline_s)
         if (reason := self._read_error or self._write_error or stopped) not in ("", STARTING):
@@ -232,7 +233,8 @@ class BaggageDriver:
 
     def _watch_folder(self) -> None:
         """On the folder's thread."""
-        config, stopping = self._config, self._station.service.stopping
+        config = self._config
+        stopping = self._station.service.stopping
         with JournalReader(self._journal.path) as reader:
             pruned = _pruned_until(reader, config.belt.deadline_s)
             watch = FolderWatch(
@@ -286,7 +288,8 @@ class BaggageDriver:
         return _Inspected(picture, inspection, picture.pages[page], recipe)
 
     def _read_inputs(self) -> None:
-        inputs, lane = self._config.inputs, self._lane
+        inputs = self._config.inputs
+        lane = self._lane
         asked = self._clock()
         try:
             self._module.read()
@@ -323,7 +326,8 @@ class BaggageDriver:
 
     def _record(self, bag: Bag) -> None:
         assert bag.inspection is not None
-        publisher, inspected = self._station.publisher, self._in_hand
+        publisher = self._station.publisher
+        inspected = self._in_hand
         if bag.recorded and publisher.withdraw(bag.item, bag.inspection.reason):
             return
         latency_ms = None if bag.written is None else 1000 * (self._clock() - bag.written)

@@ -103,12 +103,15 @@ class FolderWatch:
     """`judged(name, stamp)` knows earlier runs' files. A file that rests unreadable for `patience_s` is given up."""
 
     def __init__(self, settings: FolderSettings, share: Share, patience_s: float, judged: Callable[[str, int], bool]):
-        self._share, self._settle_s, self._stated_pages = share, settings.settle_ms / 1000, settings.pages
+        self._share = share
+        self._settle_s = settings.settle_ms / 1000
+        self._stated_pages = settings.pages
         self._recent: deque[str] = deque(maxlen=RECENT)
         self._page_counts: deque[int] = deque(maxlen=USUAL)
         self.usual_pages: dict[str, int] = {}
         """By suffix. It should outlive a restart, and is replaced whole, so that another thread may read it."""
-        self._patience_s, self._inspected = patience_s, judged
+        self._patience_s = patience_s
+        self._inspected = judged
         self._done: dict[str, int] = {}
         self._growing: dict[str, _Growing] = {}
         self._listed: int | None = None
@@ -137,7 +140,8 @@ class FolderWatch:
                 yield picture
 
     def _fresh(self, now: float) -> list[Appeared]:
-        listed, first = self._share.stamp(), self._listed is None
+        listed = self._share.stamp()
+        first = self._listed is None
         names = self._overwritten()
         if listed != self._listed or now >= self._list_at:
             began = self._share.clock()
@@ -156,9 +160,12 @@ class FolderWatch:
     def _overwritten(self) -> set[str]:
         """Among the latest files and the next few old ones. Looking at all of them at once would hold up a new one."""
         self._unswept = self._unswept or list(self._done)
-        found, until, looked = set(filter(self._changed, self._recent)), self._share.clock() + SWEEP_S, 0
+        found = set(filter(self._changed, self._recent))
+        until = self._share.clock() + SWEEP_S
+        looked = 0
         while self._unswept and (looked < SWEEP_LEAST or self._share.clock() < until):
-            name, looked = self._unswept.pop(), looked + 1
+            name = self._unswept.pop()
+            looked = looked + 1
             if self._changed(name):
                 found.add(name)
         return found
@@ -184,19 +191,23 @@ class FolderWatch:
         if state is None:
             return Picture(name, None, now, (), "the file vanished before it was complete. Check what else moves it.")
         if state != growing.state:
-            growing.state, growing.changed, growing.tried = state, now, False
+            growing.state = state
+            growing.changed = now
+            growing.tried = False
         rested = now - growing.changed
         if rested < (self._patience_s if growing.tried else self._settle_s):
             return None
         try:
             pages = self._read_whole(name)
         except InputError as error:
-            last, growing.tried = growing.tried, True
+            last = growing.tried
+            growing.tried = True
             return Picture(name, state[0], growing.changed, (), f"incomplete picture: {error}") if last else None
         return Picture(name, state[0], growing.changed, pages) if self._share.state(name) == state else None
 
     def _read_whole(self, name: str) -> tuple[np.ndarray, ...]:
-        data, path = self._share.read(name), f"{self._share.folder}/{name}"
+        data = self._share.read(name)
+        path = f"{self._share.folder}/{name}"
         pages = tuple(islice(decode_pages(data, path, strict=True), MAX_PAGES + 1))
         if len(pages) > MAX_PAGES:
             raise InputError(f"{path}: has over {MAX_PAGES} pages. Check the X-ray machine's export.")

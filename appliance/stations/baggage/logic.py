@@ -100,8 +100,11 @@ class Lane:
         self.held: list[Bag] = []
         """The bags that did not pass, since the last acknowledgement."""
         self.items = 0
-        self._belt, self._pairing, self._lost_after_s = belt, pairing, lost_after_s
-        self._refusal, self._record = refusal, record
+        self._belt = belt
+        self._pairing = pairing
+        self._lost_after_s = lost_after_s
+        self._refusal = refusal
+        self._record = record
         self._open: dict[int, Bag] = {}
         self._waiting: Bag | None = None
         self._pictured: list[Bag] = []
@@ -163,7 +166,8 @@ class Lane:
     def sensor_read(self, asked: float, now: float, blocked: bool, fault_reason: str = "") -> float | None:
         """A reading that was made between `asked` and `now`. If a bag may have gone unseen, gives since when."""
         assert self._pairing is not None
-        before, self._read_at = self._read_at, asked
+        before = self._read_at
+        self._read_at = asked
         blind = before is not None and now - before > self._belt.shortest_bag_s
         if blind:
             self.raise_alarm(BLIND)
@@ -198,7 +202,8 @@ class Lane:
         bag = self._admit(now)
         bag.fault_reason = CROWDED if ahead is not None else BEHIND if self.in_doubt else ""
         bag.count = self._pairing.bag_came(now)
-        self._waiting, self._last_came = bag, now
+        self._waiting = bag
+        self._last_came = now
 
     def picture_appeared(self, name: str, now: float, backlog: bool = False) -> None:
         """`backlog` is a picture from before the station started. The belt waits until all of those are judged."""
@@ -214,7 +219,8 @@ class Lane:
     def inspected(self, name: str, stamp: int | None, written: float, inspection: InspectionResult) -> None:
         self._backlog.discard(name)
         bag = self._pictured.pop(next(n for n, bag in enumerate(self._pictured) if bag.name == name))
-        bag.stamp, bag.written = stamp, written
+        bag.stamp = stamp
+        bag.written = written
         if bag.inspection is not None:
             bag.inspection = replace(bag.inspection, findings=inspection.findings, score=inspection.score)
             self._record(bag)  # It has faulted, and stays so. The stamp keeps a restart from judging the file again.
@@ -250,7 +256,8 @@ class Lane:
         if bag is not None and count == bag.count:
             bag.fault_reason = bag.fault_reason if bag.fault_reason in (CROWDED, BLIND) else fault_reason
             bag.reused_name = reused_name
-            self._waiting, self._last_paired = None, bag
+            self._waiting = None
+            self._last_paired = bag
             return bag
         last = self._last_paired
         if count is None and last is not None and (self._travel_unsure or not self._overdue(last)):

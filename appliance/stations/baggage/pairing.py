@@ -105,7 +105,8 @@ class BagPairing:
 
     def restarted(self) -> None:
         """The machine may have been restarted too, so a counter that jumps now is no fault. Our own clock is new."""
-        self.streak, self.timed_from = min(self.streak, TRUSTED), None
+        self.streak = min(self.streak, TRUSTED)
+        self.timed_from = None
         for bag in self.owed:
             bag.came = None
 
@@ -115,10 +116,14 @@ class BagPairing:
     def reset(self, waiting: int | None) -> None:
         """The machine is known to have no late file left."""
         self.owed = [Owed(bag.count, bag.came, False, {}) for bag in self.owed if bag.count == waiting]
-        self.skipped, self.offsets, self.streak, self.miscounted = [], {}, 0, False
+        self.skipped = []
+        self.offsets = {}
+        self.streak = 0
+        self.miscounted = False
 
     def _take_numbered(self, bag: Owed, numbers: dict[str, int]) -> str:
-        place, trusted = self.owed.index(bag), self.has_counter
+        place = self.owed.index(bag)
+        trusted = self.has_counter
         self._compare_with_clock(bag)  # for the next picture: this one may fit by chance
         del self.owed[place]
         if trusted:
@@ -136,14 +141,16 @@ class BagPairing:
             self.skipped.append(bag)
         self.offsets = {before: number - bag.count for before, number in numbers.items()}
         self.streak = 1 if self.offsets else 0
-        self.timed_from, self.unlike_clock = None, False
+        self.timed_from = None
+        self.unlike_clock = False
         self._compare_with_clock(bag)
         return RENUMBERED if renumbered else ""
 
     def _compare_with_clock(self, bag: Owed) -> None:
         if bag.came is not None:
             self.timed_from = self.timed_from or (bag.count, bag.came)
-            steps, seconds = bag.count - self.timed_from[0], bag.came - self.timed_from[1]
+            steps = bag.count - self.timed_from[0]
+            seconds = bag.came - self.timed_from[1]
             self.unlike_clock |= all(abs(seconds - steps * unit) > unit + _CLOCK_SLACK_S for unit in _CLOCK_UNITS_S)
             if steps >= TRUSTED:  # Over longer, a clock that runs a little slow would seem to be none.
                 self.timed_from = (bag.count, bag.came)

@@ -99,7 +99,9 @@ class Recording:
     """One scan from one card."""
 
     def __init__(self, rig: CaptureRig) -> None:
-        self._rig, self._pending, self._received = rig, bytearray(), 0
+        self._rig = rig
+        self._pending = bytearray()
+        self._received = 0
         self._total = rig.file.rows * rig.row_bytes
         self.rows = 0
 
@@ -117,7 +119,8 @@ class Recording:
 
     def feed(self, packet: bytes) -> list[tuple[int, np.ndarray]]:
         """The rows that this data packet completes, each as its number and `[channels, samples]`."""
-        before, data = int.from_bytes(packet[4:_DATA_HEADER_BYTES], "little"), packet[_DATA_HEADER_BYTES:]
+        before = int.from_bytes(packet[4:_DATA_HEADER_BYTES], "little")
+        data = packet[_DATA_HEADER_BYTES:]
         if before < self._received or not data:
             return []
         if before > self._received:
@@ -138,7 +141,8 @@ class Recording:
         return [] if self.whole else [self._take_row()]
 
     def _take_row(self) -> tuple[int, np.ndarray]:
-        size, row = self._rig.row_bytes, self.rows
+        size = self._rig.row_bytes
+        row = self.rows
         data = bytes(self._pending[:size])
         del self._pending[:size]
         chirps = decode_row(data.ljust(size, b"\0"), self._rig)
@@ -191,14 +195,17 @@ class Adapter(ExitStack):
 
     def __init__(self, settings: AdapterFile) -> None:
         super().__init__()
-        self._settings, self._rig = settings, load_rig(settings.rig)
-        conjugate, offset = self._rig.file.conjugate, self._rig.file.range_offset_m
+        self._settings = settings
+        self._rig = load_rig(settings.rig)
+        conjugate = self._rig.file.conjugate
+        offset = self._rig.file.range_offset_m
         if conjugate == "auto" or offset == "auto" or not self._rig.streams:
             raise InputError(
                 f"{settings.rig}: a live stream needs a lane format with no headers, and values for 'conjugate' and "
                 "'range_offset_m'. 'linesift import' finds both from one capture."
             )
-        self._aperture, self._correction = self._rig.aperture(), (conjugate, offset)
+        self._aperture = self._rig.aperture()
+        self._correction = (conjugate, offset)
         self._commands = [self._bind(card.local_address, card.command_port) for card in settings.cards]
         self._data = [self._bind(card.local_address, card.data_port) for card in settings.cards]
         self.listener = self._bind(settings.listen, settings.port, socket.SOCK_STREAM)
@@ -229,7 +236,8 @@ class Adapter(ExitStack):
         if not self._allowed.admit(peer):
             link.close()
             return
-        freq_hz, decoder = self._aperture.freq_hz, wire.Decoder()
+        freq_hz = self._aperture.freq_hz
+        decoder = wire.Decoder()
         step_hz = (freq_hz[-1] - freq_hz[0]) / max(len(freq_hz) - 1, 1)
         with link:
             link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -245,7 +253,8 @@ class Adapter(ExitStack):
                 log.warning("lost the kiosk: %s", error)
 
     def _scan(self, link: socket.socket, scan: int) -> None:
-        code, panels = wire.Code.PANEL, range(len(self._data))
+        code = wire.Code.PANEL
+        panels = range(len(self._data))
         try:
             for panel in panels:
                 for command in (
@@ -270,7 +279,8 @@ class Adapter(ExitStack):
         """Until the scan is whole, or the kiosk speaks: whatever it says ends this scan."""
         recordings = [Recording(self._rig) for _ in self._data]
         heard: float | None = None
-        began, longest_pause_s = time.monotonic(), 0.0
+        began = time.monotonic()
+        longest_pause_s = 0.0
         while not all(recording.whole for recording in recordings):
             wait_s = (heard or began) + self._patience_s(recordings, longest_pause_s) - time.monotonic()
             ready = select.select([link, *self._data, *self._commands], [], [], max(wait_s, 0))[0]
@@ -303,11 +313,13 @@ class Adapter(ExitStack):
     def _send_rows(self, link: socket.socket, scan: int, panel: int, rows: list[tuple[int, np.ndarray]]) -> None:
         for row, raw in rows:
             echo = self._rig.correct(raw, *self._correction)
-            tx_m, rx_m = self._aperture.tx_m[row], self._aperture.rx_m[row]
+            tx_m = self._aperture.tx_m[row]
+            rx_m = self._aperture.rx_m[row]
             link.sendall(wire.encode(wire.Row.of_echo(scan, panel, row, tx_m, rx_m, echo)))
 
     def _order(self, panel: int, command: CardCommand) -> None:
-        card, end = self._settings.cards[panel], self._commands[panel]
+        card = self._settings.cards[panel]
+        end = self._commands[panel]
         while stale := select.select([end, self._data[panel]], [], [], 0)[0]:
             stale[0].recv(1)
         try:

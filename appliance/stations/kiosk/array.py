@@ -63,11 +63,13 @@ class Reception:
     """One scan. The link's thread gives it messages, and one other thread iterates over its rows."""
 
     def __init__(self, scan: int, aperture: Aperture, tolerance_mm: float, simulated: bool, now: float) -> None:
-        self.scan, self.simulated = scan, simulated
+        self.scan = scan
+        self.simulated = simulated
         self.heard = now
         """When its latest message came, or it began."""
         self.over = False
-        self._aperture, self._tolerance_mm = aperture, tolerance_mm
+        self._aperture = aperture
+        self._tolerance_mm = tolerance_mm
         self._due = [0] * PANELS
         self._rows: queue.SimpleQueue[wire.Row | None] = queue.SimpleQueue()
         self._failure: str | None = None
@@ -80,7 +82,8 @@ class Reception:
             raise ScanError(self._failure)
 
     def fail(self, reason: str) -> None:
-        self._failure, self.over = self._failure or reason, True
+        self._failure = self._failure or reason
+        self.over = True
         with suppress(queue.Empty):
             while True:
                 self._rows.get_nowait()
@@ -126,7 +129,8 @@ class Reception:
 
 def mismatch(hello: wire.Hello, aperture: Aperture) -> str | None:
     """How a controller differs from the scanner that was planned for."""
-    theirs, ours = (hello.panels, hello.rows, hello.channels, hello.frequencies), (PANELS, *aperture.shape)
+    theirs = (hello.panels, hello.rows, hello.channels, hello.frequencies)
+    ours = (PANELS, *aperture.shape)
     if theirs != ours:
         return f"its panels, rows, channels and frequencies are {theirs}, and 'scanner' has {ours}"
     band = hello.first_hz + hello.step_hz * np.array([0, hello.frequencies - 1])
@@ -202,7 +206,8 @@ class ArraySession:
 
     def abort(self) -> None:
         """Forget the scan in hand. Telling a controller to stop a scan that it has finished does no harm."""
-        reception, self._reception = self._reception, None
+        reception = self._reception
+        self._reception = None
         if reception is not None:
             reception.fail("the scan was called off")
             self._send(wire.Abort(reception.scan))
@@ -236,7 +241,8 @@ class ArraySession:
             self._seen.save()
 
     def _send(self, message: wire.Message) -> bool:
-        write, data = self._write, wire.encode(message)
+        write = self._write
+        data = wire.encode(message)
         try:
             return write is not None and self.problem is None and write(data) == len(data)
         except OSError:
@@ -247,7 +253,8 @@ class ArraySession:
         if isinstance(message, wire.Hello) and not greeted:
             if difference := mismatch(message, self._aperture):
                 raise wire.ProtocolError(difference)
-            self.simulated, self.problem = message.simulated, None
+            self.simulated = message.simulated
+            self.problem = None
             log.info("%s is %s", self.name, "simulated" if message.simulated else "connected")
             return
         if not isinstance(message, wire.Row | wire.Done | wire.Failure) or not greeted:

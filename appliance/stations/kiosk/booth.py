@@ -57,7 +57,8 @@ class Booth:
     """`read` and `show` raise ModbusError."""
 
     def __init__(self, settings: BoothSettings, tower: TowerSettings | None = None) -> None:
-        self._inputs, self._outputs = settings.inputs, settings.outputs
+        self._inputs = settings.inputs
+        self._outputs = settings.outputs
         outputs = [*dict(settings.outputs).values(), *(tower.pins if tower else ())]
         self._module = IoModule(settings, outputs, [pin for _, pin in settings.inputs if pin])
         self._tower = open_tower(tower, self._module)
@@ -77,7 +78,8 @@ class Booth:
 
     def show(self, kiosk: Kiosk, out_of_service: bool, faulted: bool, until: float) -> None:
         """Past `until`, the inputs behind this state are too old to release the door on."""
-        state, pins = kiosk.state, self._outputs
+        state = kiosk.state
+        pins = self._outputs
         alarm = kiosk.shown is not None and kiosk.shown.verdict is Verdict.REJECT
         fault = faulted or (state is KioskState.HELD and not alarm)
         self._module.set(pins.door, state is KioskState.OPEN, until)

@@ -99,7 +99,8 @@ class KioskDriver:
         self._station.service.spawn("array", self._link.serve)
 
     def step(self) -> Status:
-        station, kiosk = self._station, self._kiosk
+        station = self._station
+        kiosk = self._kiosk
         self._read_error = self._read_inputs()
         stopped = station.interlocks.intake_stopped(0, self.next_item)
         scan_phantom = station.challenge.wants_scan(self._booth.is_on("maintenance"))
@@ -190,7 +191,8 @@ class KioskDriver:
 
     def _start_scan(self, item: int | None) -> _Scan:
         scan = _Scan(item, self._link.start(self._clock()), self._station.recipe)
-        config, inspector = scan.recipe.config, scan.recipe.inspectors[0]
+        config = scan.recipe.config
+        inspector = scan.recipe.inspectors[0]
 
         def inspect() -> tuple[InspectionResult, Pictures | None]:
             inspection = inspector(scan.reception, scan.reception.simulated)
@@ -217,7 +219,8 @@ class KioskDriver:
 
     def _record(self, decided: Decided) -> None:
         """The scan is freed here, and its pictures with it."""
-        station, inspection = self._station, decided.inspection
+        station = self._station
+        inspection = decided.inspection
         scan = self._scan if self._scan and self._scan.item == decided.item else None
         self._scan = None
         scored = scan if inspection.score is not None else None

@@ -37,7 +37,8 @@ class BodyInspector:
     """From the two panels' pictures to zones."""
 
     def __init__(self, config: StationFile, model: str, threads: int) -> None:
-        self._floor, self._grid = config.scanner.floor_m, config.scanner.layout()[1]
+        self._floor = config.scanner.floor_m
+        self._grid = config.scanner.layout()[1]
         self.bundle = load_bundle(model)
         self.name, self.checksum = self.bundle.name, self.bundle.checksum
         self.bundle.require(SENSOR, SUBJECT, 1000 * self._grid.y.step)
@@ -81,7 +82,8 @@ class ScanInspector:
 
     def __init__(self, config: StationFile, threads: int) -> None:
         scanner = config.scanner
-        self._limits, self._threads = config.limits, threads
+        self._limits = config.limits
+        self._threads = threads
         self.aperture, self.grid = scanner.layout()
         self.body = body = BodyInspector(config, config.model, threads) if config.model else None
         self.name, self.checksum = (body.name, body.checksum) if body else ("", "")
@@ -119,7 +121,8 @@ class ScanInspector:
 
     def inspect_sample(self, files: Sequence[Path]) -> InspectionResult:
         """A phantom's saved scans, front and back, through all that a live scan goes through."""
-        scans, ours = [load_scan(file) for file in files], self.aperture
+        scans = [load_scan(file) for file in files]
+        ours = self.aperture
         for file, scan in zip(files, scans, strict=True):
             its = scan.aperture
             if not (

@@ -83,7 +83,8 @@ def warm_up(inspector: ScanInspector, config: StationFile) -> float:
 def rehearse(inspector: ScanInspector, scan_s: float) -> float:
     """Seconds from last echo to verdict, had the rows come evenly over `scan_s`. It also warms every kernel."""
     rows, channels, frequencies = inspector.aperture.shape
-    nothing, busy_until = np.zeros((1, channels, frequencies), np.complex64), 0.0
+    nothing = np.zeros((1, channels, frequencies), np.complex64)
+    busy_until = 0.0
     for row in range(rows):
         began = time.monotonic()
         for stream in inspector.streams:
@@ -100,7 +101,8 @@ def exact_seconds(inspector: ScanInspector, threads: int) -> float:
     rows, channels, _ = inspector.aperture.shape
     some = int(np.clip(SAMPLE_SUMS / (channels * np.prod(inspector.grid.shape)), 1, rows))
     sample = inspector.aperture.rows(slice(0, some))
-    reconstructor, began = plan(sample, inspector.grid, "exact", threads=threads), time.monotonic()
+    reconstructor = plan(sample, inspector.grid, "exact", threads=threads)
+    began = time.monotonic()
     reconstructor.form(np.zeros(sample.shape, np.complex64))
     return (time.monotonic() - began) * len(inspector.streams) * rows / some
 

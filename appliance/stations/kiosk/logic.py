@@ -158,8 +158,10 @@ class BeamWatch:
 
     def read(self, asked: float, now: float, inputs: BoothLevels, blind_s: float) -> float | None:
         """A reading that was made between `asked` and `now`. If somebody may have gone unseen, gives since when."""
-        before, self.read_at = self.read_at, asked
-        found_in_beam, self._first = self._first and inputs.beam, False
+        before = self.read_at
+        self.read_at = asked
+        found_in_beam = self._first and inputs.beam
+        self._first = False
         return before if found_in_beam or now - before > blind_s else None
 
 
@@ -251,7 +253,9 @@ class Kiosk:
             actions += self._decide(inspection, now, second_person=event is KioskEvent.CROSSED)
         if state is KioskState.SCANNING:
             actions.append(StartScan(self.item))
-        self.state, self._since, self._inspection = state, now, None
+        self.state = state
+        self._since = now
+        self._inspection = None
         if event in (KioskEvent.CLEAR, KioskEvent.PASSED):
             self.held = ()
         if state is not KioskState.VACATING:
@@ -292,7 +296,8 @@ class Kiosk:
         if inputs.beam:
             self._beam_seen = now
         self._in_beam = inputs.beam or now - self._beam_seen < self._timing.beam_gap_s
-        before, self._before = self._before, inputs
+        before = self._before
+        self._before = inputs
         standing = inputs.mat and not self._in_beam
         verdict = self._inspection.verdict if self._inspection else None
         return {
@@ -310,7 +315,9 @@ class Kiosk:
         }
 
     def _begin(self, now: float) -> None:
-        self.item, self._triggered, self._undecided = self.item + 1, now, True
+        self.item = self.item + 1
+        self._triggered = now
+        self._undecided = True
 
     def _decide(self, inspection: InspectionResult, now: float, second_person: bool) -> list[Action]:
         actions: list[Action] = [

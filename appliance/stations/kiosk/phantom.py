@@ -54,7 +54,8 @@ def record_phantom(config: StationFile, out: Path) -> list[Path]:
             )
         journal.event("phantom", f"scan {name} saved in {out}")
     write_origin(out, origin)
-    reconstructor, saved = plan(aperture, grid, config.scanner.method, config.scanner.window, config.threads), []
+    reconstructor = plan(aperture, grid, config.scanner.method, config.scanner.window, config.threads)
+    saved = []
     for side, echo in enumerate(echoes):
         saved += [out / f"{name}-{SIDES[side]}.{ending}" for ending in ("npz", "png")]
         save_scan(saved[-2], Scan(echo, aperture))

@@ -48,7 +48,8 @@ LineRecipe = Recipe[StationFile, ImageInspector]
 
 class LineDriver:
     def __init__(self, station: Station[StationFile, ImageInspector], source: FrameSource, output: Actuator) -> None:
-        recipe, config = station.recipe, station.recipe.config
+        recipe = station.recipe
+        config = station.recipe.config
         self._station = station
         self._journal = station.journal
         self._source = source
@@ -133,7 +134,8 @@ class LineDriver:
         self._alarms.save(self._line.status.alarms)
 
     def execute(self, command: Command) -> str:
-        line, config = self._line, self._station.recipe.config
+        line = self._line
+        config = self._station.recipe.config
         match command.verb:
             case "acknowledge":
                 return line.acknowledge()
@@ -153,7 +155,9 @@ class LineDriver:
         raise InputError(f"a line takes no '{command.verb}'. Its own orders are acknowledge, reset and job.")
 
     def activate(self, recipe: LineRecipe, job: int) -> None:
-        line, old, jobs = self._line, self._station.recipe, recipe.config.all_jobs
+        line = self._line
+        old = self._station.recipe
+        jobs = recipe.config.all_jobs
         for inspector in recipe.inspectors.values():
             inspector.require_sensor(simulated=not line.camera_is_real)
         if recipe.config.output.chooses_job and job != line.job:

@@ -64,17 +64,21 @@ class Item:
     settled: bool = False
 
     def take(self, frame: Exposure) -> None:
-        pixels, frame.pixels = frame.pixels, None
+        pixels = frame.pixels
+        frame.pixels = None
         self.frame_id = frame.id
         if frame.fault_reason:
             self.fault(frame.fault_reason)
         elif self.in_view_until is not None and frame.latest > self.in_view_until:
             self.fault(FIRED_LATE)
         elif self.inspection is None:
-            self.pixels, self.received, self.simulated = pixels, frame.received, frame.simulated
+            self.pixels = pixels
+            self.received = frame.received
+            self.simulated = frame.simulated
 
     def fault(self, reason: str) -> None:
         """A reject is valid only if its frame is the item's own."""
         verdict = self.inspection and self.inspection.verdict
         if not self.settled and verdict is not Verdict.FAULT and not (verdict is Verdict.REJECT and self.proven):
-            self.inspection, self.pixels = InspectionResult.fault(reason), None
+            self.inspection = InspectionResult.fault(reason)
+            self.pixels = None

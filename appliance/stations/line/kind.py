@@ -37,9 +37,11 @@ def check(config: StationFile) -> list[str]:
 
 def timing_budget(config: StationFile, inspect_s: float) -> list[str]:
     """A verdict may take half the way to the gate. The other half is for the frames queued ahead of it."""
-    belt, latency = config.belt, HEADROOM * inspect_s + TRANSFER_S + 2 * config.output.stall_s
+    belt = config.belt
+    latency = HEADROOM * inspect_s + TRANSFER_S + 2 * config.output.stall_s
     latency += abs(config.camera.delay_ms) / 1000
-    rate, most = 60 / belt.period_s, 60 / (HEADROOM * inspect_s)
+    rate = 60 / belt.period_s
+    most = 60 / (HEADROOM * inspect_s)
     if rate > most:
         raise InputError(
             f"parts can come at {rate:.0f} a minute, and this box judges {most:.0f}. Lower belt.speed_mm_s to "

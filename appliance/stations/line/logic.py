@@ -131,12 +131,16 @@ class Line:
         self._tracker = Tracker(belt, has_identity, camera_delay_s, memory)
         self._memory = memory
         self._gap = belt.gap_s
-        self._faults_in_a_row, self._last_fault = 0, ""
+        self._faults_in_a_row = 0
+        self._last_fault = ""
         self._last_trigger = self._feed_ends = -math.inf
-        self._budget, self._job, self._challenge = belt.budget_s, job, challenge
+        self._budget = belt.budget_s
+        self._job = job
+        self._challenge = challenge
         self.configure(alarms, jobs, simulated_jobs, shadowed_jobs)
         self._refused_job: int | None = None
-        self._refusal, self._wired = refusal, wired and has_identity
+        self._refusal = refusal
+        self._wired = wired and has_identity
         self._camera = events.CameraState(STARTING)
         self._panel = events.OutputState(STARTING)
         self._alarms: list[str] = []
@@ -173,8 +177,10 @@ class Line:
     def configure(
         self, alarms: AlarmSettings, jobs: Collection[int], simulated: Collection[int], shadowed: Collection[int]
     ) -> None:
-        self._limit, self._jobs = alarms.rejects_in_a_row, jobs
-        self._simulated_jobs, self._shadowed_jobs = simulated, shadowed
+        self._limit = alarms.rejects_in_a_row
+        self._jobs = jobs
+        self._simulated_jobs = simulated
+        self._shadowed_jobs = shadowed
 
     def inspecting_for(self, now: float) -> float:
         """How long the detector has been at its present frame."""
@@ -188,7 +194,8 @@ class Line:
             case Frame() | events.BadFrame():
                 tracker.frame(event, now, self._camera.simulated)
             case events.Inspected():
-                self._inspect_s, self._inspecting_since = self.inspecting_for(now), None
+                self._inspect_s = self.inspecting_for(now)
+                self._inspecting_since = None
                 tracker.inspected(event.item, event.inspection)
             case events.Missed():
                 self._actions.append(RecordGap(tracker.skip(event.count or 0, now), event.since, event.reason))
@@ -212,11 +219,13 @@ class Line:
 
     def reset(self) -> str:
         self._alarms = [BIN_FULL] if self._panel.bin_full else []
-        self._buzzer, self._in_a_row = False, 0
+        self._buzzer = False
+        self._in_a_row = 0
         return "the line was reset"
 
     def take_job(self, number: int) -> str:
-        self._job, self._refused_job = number, None
+        self._job = number
+        self._refused_job = None
         self._actions.append(Expose(number))
         return f"changed to job {number}"
 
@@ -229,7 +238,8 @@ class Line:
     def advance(self, now: float) -> list[Action]:
         """What to do about the events handled so far, and about the time that has passed."""
         tracker = self._tracker
-        before, self._turned = self._turned, now
+        before = self._turned
+        self._turned = now
         if before is not None and now - before > PAUSE_S:
             self._note("pause", f"the station did not run for {now - before:.1f} s: it was paused, or starved of CPU")
         if self._inspecting_since is None and (work := tracker.take_work(now, self._inspect_s)):
@@ -246,7 +256,8 @@ class Line:
             self._memory = memory
             self._actions.append(memory)
         self._update_status(now)
-        actions, self._actions = self._actions, []
+        actions = self._actions
+        self._actions = []
         return actions
 
     def finish(self, now: float) -> list[Action]:
@@ -330,7 +341,8 @@ class Line:
         )
         if fault_reason not in (self.status.fault_reason, STARTING):
             self._note("trouble" if fault_reason else "ready", fault_reason or "the station can pass parts")
-        alarms, stopped = tuple(self._alarms), self._panel.stopped
+        alarms = tuple(self._alarms)
+        stopped = self._panel.stopped
         buzzer = self._buzzer and bool(alarms or stopped)
         self.status = events.LineStatus(self._job, fault_reason, alarms, stopped, buzzer, self._refused_job)
 

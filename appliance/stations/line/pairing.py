@@ -69,8 +69,11 @@ class Pairing:
         self.memory = memory
         self.remarks: list[str] = []
         """Notes on unusual frames, for the caller to collect."""
-        self._belt, self._stated_delay = belt, stated_delay_s
-        self._half, self._window, self._tolerance = belt.period_s / 2, belt.window_s, belt.tolerance_s
+        self._belt = belt
+        self._stated_delay = stated_delay_s
+        self._half = belt.period_s / 2
+        self._window = belt.window_s
+        self._tolerance = belt.tolerance_s
         self._gap = belt.gap_s
         self._items: dict[int, Item] = {}
         self._newest: Item | None = None
@@ -89,7 +92,8 @@ class Pairing:
         self._camera_slip = self._output_slip = 0.0
         """As much of each clock's slip as a proven pair has shown to be harmless."""
         self._last_trigger = self._last_frame = self._frame_heard = -math.inf
-        self._camera_up, self._camera_fault_reason = math.inf, ""
+        self._camera_up = math.inf
+        self._camera_fault_reason = ""
         self._opening: tuple[Item | None, Exposure | None] = (None, None)
         """The first trigger and the first frame since the last gap."""
         self._doubt = ""
@@ -97,7 +101,8 @@ class Pairing:
     def camera(self, fault_reason: str, now: float) -> None:
         """While the camera is away, its silence shows nothing."""
         if fault_reason:
-            self._camera_up, self._camera_fault_reason = math.inf, fault_reason
+            self._camera_up = math.inf
+            self._camera_fault_reason = fault_reason
             self._opening = (None, None)
         elif self._camera_up == math.inf:
             self._camera_up = now
@@ -217,7 +222,8 @@ class Pairing:
         return True
 
     def _follow_count(self, item: Item, frame: Exposure) -> None:
-        delay, before = _delay(item, frame), self._last_delay
+        delay = _delay(item, frame)
+        before = self._last_delay
         self._last_delay = math.inf
         if not self._singles_out(item, frame):
             wider = item.latest - item.earliest > frame.latest - frame.earliest
@@ -286,9 +292,11 @@ class Pairing:
         if self._unproven:
             self._close_chain(item, offset == self._offset)
         self._proven_count = max(self._proven_count, item.count)
-        self._offset, self._doubt = offset, ""
+        self._offset = offset
+        self._doubt = ""
         self._opening = (None, self._opening[1])
-        self._camera_slip, self._output_slip = frame.slip, item.slip
+        self._camera_slip = frame.slip
+        self._output_slip = item.slip
         self._run.clear()
         self._astray.clear()
         self._delays.append(_delay(item, frame))

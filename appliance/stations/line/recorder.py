@@ -44,8 +44,10 @@ def capture(source: FrameSource, out: Path, frames: int, patience_s: float, fire
     camera = threading.Thread(target=source.serve, args=(hear,), daemon=True)
     camera.start()
     takes: list[Take] = []
-    state, started = CameraState("the camera has not answered"), time.monotonic()
-    deadline, next_fire = started + patience_s, started if fire_s else math.inf
+    state = CameraState("the camera has not answered")
+    started = time.monotonic()
+    deadline = started + patience_s
+    next_fire = started if fire_s else math.inf
     with suppress(KeyboardInterrupt), progress(None, "recording", "frame", total=frames) as bar:
         while len(takes) < frames and (now := time.monotonic()) < deadline:
             if now >= next_fire and not state.fault_reason:
@@ -96,7 +98,8 @@ def inspect_takes(
 
 def save_views(cage: CageViews, subject: str, folder: Path, takes: Sequence[Take], out: Path) -> int:
     """Write what the detector would see of each usable frame, to be labelled and trained on, and count those frames."""
-    simulated, usable = read_origin(folder).simulated, 0
+    simulated = read_origin(folder).simulated
+    usable = 0
     write_origin(out, Origin(sensor="cage", subject=subject, mm_per_px=cage.view_mm_per_px, simulated=simulated))
     for file in progress([take.file for take in takes if take.file], "cutting views"):
         try:

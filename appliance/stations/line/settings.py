@@ -40,7 +40,8 @@ class StationFile(InspectionSettings, Sections):
     @model_validator(mode="after")
     def _frames_come_in_time(self) -> Self:
         """A picture that is taken, or still being taken, most of a period after its trigger is of another part."""
-        waits_ms, stated_ms = self.camera.trigger_delay_ms, self.camera.delay_ms
+        waits_ms = self.camera.trigger_delay_ms
+        stated_ms = self.camera.delay_ms
         exposure_ms = max(job.exposure_us or 0 for job in self.all_jobs.values()) / 1000
         window_ms = 1000 * self.belt.window_s
         if waits_ms >= window_ms:

@@ -34,8 +34,10 @@ class Tracker:
     ) -> None:
         self.last_number = self._count = 0
         self.pairing = Pairing(belt, delay_s, memory if has_identity else None)
-        self._belt, self._budget = belt, belt.budget_s
-        self._has_identity, self._delay = has_identity, delay_s
+        self._belt = belt
+        self._budget = belt.budget_s
+        self._has_identity = has_identity
+        self._delay = delay_s
         self._open: deque[Item] = deque()
         self._settled: deque[Item] = deque(maxlen=HISTORY)
         self._repeats = Repeats(REMEMBERED_FRAMES, memory.frozen if memory else ())
@@ -46,7 +48,8 @@ class Tracker:
 
     @property
     def memory(self) -> PairingState | None:
-        paired, frozen = self.pairing.memory, self._repeats.repeated
+        paired = self.pairing.memory
+        frozen = self._repeats.repeated
         return PairingState(paired.delay_s if paired else None, frozen) if frozen else paired
 
     def trigger(self, trigger: Trigger, job: int, now: float) -> bool:
@@ -90,7 +93,8 @@ class Tracker:
         exposure = Exposure(frame.id, at, at + frame.leeway, frame.slip, now, simulated=simulated)
         exposure.fault_reason = frame.reason if isinstance(frame, BadFrame) else self._fault_reason(frame.pixels)
         if isinstance(frame, Frame) and not exposure.fault_reason:
-            exposure.pixels, exposure.received = frame.pixels, frame.received
+            exposure.pixels = frame.pixels
+            exposure.received = frame.received
         if self._has_identity:
             self.pairing.frame(exposure)
         else:
@@ -111,7 +115,8 @@ class Tracker:
             if item.pixels is not None and now + needed > item.triggered + self._budget:
                 item.fault(item.doubt or BACKLOG)
             if item.pixels is not None:
-                pixels, item.pixels = item.pixels, None
+                pixels = item.pixels
+                item.pixels = None
                 return item, pixels
         return None
 

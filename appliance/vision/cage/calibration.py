@@ -81,7 +81,8 @@ def _joined(boxes: np.ndarray) -> np.ndarray:
     """A polished pin may show as several highlights side by side. The widest gaps lie between the views."""
     across = int(np.ptp(boxes[:, 1]) > np.ptp(boxes[:, 0]))
     boxes = boxes[np.argsort(boxes[:, across])]
-    starts, ends = boxes[:, :2], boxes[:, :2] + boxes[:, 2:4]
+    starts = boxes[:, :2]
+    ends = boxes[:, :2] + boxes[:, 2:4]
     cuts = np.sort(np.argsort(starts[1:, across] - ends[:-1, across])[1 - VIEWS :]) + 1
     starts, ends = np.minimum.reduceat(starts, [0, *cuts]), np.maximum.reduceat(ends, [0, *cuts])
     return np.hstack([starts, ends - starts])
@@ -92,7 +93,8 @@ def _measure(frame: np.ndarray, room: int, x: int, y: int, width: int, height: i
 
     Its view reaches about `room` pixels either side of it.
     """
-    start, end = x - _REACH, x + width + _REACH
+    start = x - _REACH
+    end = x + width + _REACH
     if start < 0 or end > frame.shape[1]:
         raise Unusable("the pin reaches the frame's border. Centre it in the cage.")
     rows = np.unique(np.linspace(y + 0.2 * height, y + 0.8 * height, 128).astype(int))
@@ -109,7 +111,8 @@ def _measure(frame: np.ndarray, room: int, x: int, y: int, width: int, height: i
     centre = axis + slant * rows.mean()
     if not sharp:
         before, after = _faint_edges(frame, np.arange(rows[0], rows[-1]), axis, slant, room)
-        centre, middle = centre + (after - before) / 2, before + after
+        centre = centre + (after - before) / 2
+        middle = before + after
     return centre, middle / np.hypot(1, slant), slant
 
 

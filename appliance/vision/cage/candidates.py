@@ -54,19 +54,26 @@ def _alone(places: np.ndarray) -> np.ndarray:
 @kernel
 def _slopes(pixels: np.ndarray, row: int, across: np.ndarray, down: np.ndarray) -> None:
     """The squares of Sobel's two slopes along a row, but for its ends."""
-    above, here, below, across, down = pixels[row - 1], pixels[row], pixels[row + 1], across[1:], down[1:]
+    above = pixels[row - 1]
+    here = pixels[row]
+    below = pixels[row + 1]
+    across = across[1:]
+    down = down[1:]
     for i in range(len(here) - 2):
         falling, rising = F(below[i + 2]) - F(above[i]), F(above[i + 2]) - F(below[i])
         x = falling + rising + F(2) * (F(here[i + 2]) - F(here[i]))
         y = falling - rising + F(2) * (F(below[i + 1]) - F(above[i + 1]))
-        across[i], down[i] = x * x, y * y
+        across[i] = x * x
+        down[i] = y * y
 
 
 @kernel
 def _powers(pixels: np.ndarray) -> np.ndarray:
     """The mean squared slopes, [row, run, across and down]."""
     rows, columns = pixels.shape
-    powers, across, down = np.empty((rows, columns // _RUN, 2), F), np.zeros(columns, F), np.zeros(columns, F)
+    powers = np.empty((rows, columns // _RUN, 2), F)
+    across = np.zeros(columns, F)
+    down = np.zeros(columns, F)
     for row in range(rows):
         _slopes(pixels, min(max(row, 1), rows - 2), across, down)
         for run in range(columns // _RUN):
@@ -98,7 +105,10 @@ def _peaks(pixels: np.ndarray, weights: np.ndarray, view: int, size: int) -> np.
         for cell in range(columns // _CELL):
             top = cell * _CELL + best[cell * _CELL : (cell + 1) * _CELL].argmax()
             peak = peaks[band, cell]
-            peak[0], peak[1], peak[2], peak[3] = best[top], view, (top + 0.5) * size, (where[top] + 0.5) * size
+            peak[0] = best[top]
+            peak[1] = view
+            peak[2] = (top + 0.5) * size
+            peak[3] = (where[top] + 0.5) * size
     return peaks.reshape(-1, 4)
 
 
@@ -144,7 +154,9 @@ def stretches(surface: Surface, places: np.ndarray) -> np.ndarray:
 
 def close_ups(surface: Surface, places: np.ndarray, scores: np.ndarray) -> np.ndarray:
     """uint8 [place, SIDE, SIDE, CHANNELS], for rows of view, x and y."""
-    part, view, sense = surface.part, places[:, 0].astype(int), senses(surface, places)
+    part = surface.part
+    view = places[:, 0].astype(int)
+    sense = senses(surface, places)
     middle = _heights(surface, places)
     heights = np.clip(middle[:, None] - _centred(_ROWS), BINNING, part.length - BINNING)
     steps = (sense / _radii(surface, middle))[:, None] * _centred(_COLUMNS)
@@ -179,8 +191,12 @@ def _radii(surface: Surface, heights: np.ndarray) -> np.ndarray:
 
 @kernel
 def _sample(frame: np.ndarray, axis: np.ndarray, rim: np.ndarray, radii: np.ndarray, patch: np.ndarray) -> None:
-    flat, stride, one = frame.ravel(), np.uint32(frame.shape[1]), np.uint32(1)
-    corner, right, down = np.empty(_COLUMNS, np.uint32), np.empty(_COLUMNS, F), np.empty(_COLUMNS, F)
+    flat = frame.ravel()
+    stride = np.uint32(frame.shape[1])
+    one = np.uint32(1)
+    corner = np.empty(_COLUMNS, np.uint32)
+    right = np.empty(_COLUMNS, F)
+    down = np.empty(_COLUMNS, F)
     for row in range(_ROWS):
         corners(frame, axis[0, row], axis[1, row], radii[row], rim, 1, (corner, right, down))
         line = patch[row]
@@ -199,13 +215,15 @@ def _shade(patch: np.ndarray, shading: np.ndarray, smooth: np.ndarray) -> None:
     for term in range(len(shading)):
         basis = shading[term]
         for row in range(_ROWS):
-            weight, line = F(0), patch[row]
+            weight = F(0)
+            line = patch[row]
             for i in range(_COLUMNS):
                 weight += line[i] * basis[i]
             weights[row] = weight
         usual = weights[_ROWS // 2 - 8 : _ROWS // 2 + 8].mean()
         for row in range(_ROWS):
-            apart, line = weights[row] - usual, smooth[row]
+            apart = weights[row] - usual
+            line = smooth[row]
             weight = F(weights[row] - (apart / (1 + (apart / _UNLIKE) ** 4) if term else 0))
             for i in range(_COLUMNS):
                 line[i] += weight * basis[i]
@@ -223,7 +241,9 @@ def _cut(
     levels: np.ndarray,
 ) -> None:
     patch, smooth = np.empty((_ROWS, _COLUMNS), F), np.empty((_ROWS, _COLUMNS), F)
-    lines, top, left = np.empty(SIDE, F), (_ROWS - SIDE) // 2, (_COLUMNS - SIDE) // 2
+    lines = np.empty(SIDE, F)
+    top = (_ROWS - SIDE) // 2
+    left = (_COLUMNS - SIDE) // 2
     for place in shown:
         _sample(frame, axes[place], rims[place], radii[place], patch)
         _shade(patch, shading, smooth)
@@ -236,12 +256,10 @@ def _cut(
                     1 / _ROWS
                 )  # a speck must not be mistaken for a drawing line
         for row in range(SIDE):
-            line, fit, grain, level = (
-                patch[top + row, left:],
-                smooth[top + row, left:],
-                grains[place, row],
-                levels[place, row],
-            )
+            line = patch[top + row, left:]
+            fit = smooth[top + row, left:]
+            grain = grains[place, row]
+            level = levels[place, row]
             for i in range(SIDE):
                 grain[i] = np.int32(min(max(line[i] - lines[i] + F(NEUTRAL + 0.5), F(0)), F(255)))
                 level[i] = np.int32(min(max(fit[i], F(0)), F(255)))
@@ -253,12 +271,16 @@ def _around(views: np.ndarray, places: np.ndarray, sense: np.ndarray, step: int,
     span = SIDE * step
     sums = np.empty(span, np.int32)
     for place in range(len(places)):
-        view, left, top = places[place, 0], places[place, 1] - span // 2, places[place, 2] - span // 2
-        first, last = max(-left, 0), min(views.shape[2] - left, span)
+        view = places[place, 0]
+        left = places[place, 1] - span // 2
+        top = places[place, 2] - span // 2
+        first = max(-left, 0)
+        last = min(views.shape[2] - left, span)
         for row in range(SIDE):
             sums[:] = 0
             for y in range(max(top + row * step, 0), min(top + (row + 1) * step, views.shape[1])):
-                line, total = views[view, y, left + first :], sums[first:]
+                line = views[view, y, left + first :]
+                total = sums[first:]
                 for i in range(last - first):
                     total[i] += np.int32(line[i]) - np.int32(NEUTRAL)
             mirrored = out[place, row, :: sense[place]]

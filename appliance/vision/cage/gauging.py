@@ -72,7 +72,8 @@ def profiles(levels: np.ndarray, part: Silhouette, faded: bool) -> np.ndarray:
 
     That is the radius, or where the flanks are `faded` the spread of the light, which the lamp does not change.
     """
-    count, columns = levels.shape[1] // _ROWS, levels.shape[2]
+    count = levels.shape[1] // _ROWS
+    columns = levels.shape[2]
     radius = np.maximum(np.interp((np.arange(count) + 1) * STEP_PX, part.heights, part.radius), 1)
     level = np.maximum(_middle(levels @ np.full(columns, 1 / columns, np.float32), count), 1)
     if not faded:
@@ -116,7 +117,8 @@ def window(mm: float, mm_per_px: float) -> np.ndarray:
 
 def band(profile: np.ndarray, cage: CageViews) -> str | None:
     """Why a part with this profile rejects, or None."""
-    light, width = cage.look.light, cage.look.width
+    light = cage.look.light
+    width = cage.look.width
     if light is None:
         return _dark_band(profile, cage)
     reason = _unlike_taught(profile, light, width, cage)
@@ -161,7 +163,8 @@ def _dark_band(profile: np.ndarray, cage: CageViews) -> str | None:
 
 def _between(wall: np.ndarray, usual: float, end: int) -> np.ndarray:
     """At each height, the lower of the wall's brightest level below and its brightest above, up to the `usual` one."""
-    below, above = np.maximum.accumulate(wall), np.maximum.accumulate(wall[::-1])
+    below = np.maximum.accumulate(wall)
+    above = np.maximum.accumulate(wall[::-1])
     for side in (below, above):
         side[:end] = np.maximum(side[:end], _END_SHARE * usual)
     return np.minimum(np.minimum(below, above[::-1]), usual)

@@ -19,7 +19,8 @@ _WHITE = 250
 
 def of_cage(part: Silhouette, cage: CageViews) -> dict[str, float]:
     """From what finding the part has measured already. Each view has a mirror of its own, so the worst one counts."""
-    traces, along = part.traces, cage.width * cage.height / cage.across
+    traces = part.traces
+    along = cage.width * cage.height / cage.across
     middles = [(trace.top + trace.bottom) / 2 for trace in traces]
     vitals = {
         "brightness": min(mean_level(trace.counts) for trace in traces),
@@ -35,7 +36,8 @@ def of_cage(part: Silhouette, cage: CageViews) -> dict[str, float]:
 def of_whole(pixels: np.ndarray) -> dict[str, float]:
     """From a few rows and columns, so that the time hardly grows with the frame. The part is what stands out."""
     colours = _every(_every(np.atleast_3d(pixels), _THUMBNAIL).swapaxes(0, 1), _THUMBNAIL).astype(np.float32)
-    small, brightest = colours.mean(2), np.atleast_3d(pixels)[..., colours.sum((0, 1)).argmax()]
+    small = colours.mean(2)
+    brightest = np.atleast_3d(pixels)[..., colours.sum((0, 1)).argmax()]
     rows, columns = (
         _every(lines, _LINE_PIXELS // lines.shape[1] + 1).astype(np.int16, order="C")
         for lines in (brightest, brightest.T)

@@ -57,7 +57,8 @@ def trace(frame: np.ndarray, strip: Strip, quality: Quality) -> Trace:
     if len(runs) > 1:
         raise crowded(view)
     first, end = runs[0]
-    rows, (left, right) = 2.0 * np.arange(first, end) + 1, edges[:, first:end]
+    rows = 2.0 * np.arange(first, end) + 1
+    (left, right) = edges[:, first:end]
     check_room(frame, strip, rows, left, right)
     axis, slant = fit_axis(rows, (left + right) / 2)
     _, top, bottom = profiles = edge_profiles(frame, rows, left, right, axis, slant)
@@ -110,9 +111,12 @@ def crossing(profile: np.ndarray) -> float:
 def row_edges(frame: np.ndarray, start: int, end: int, background: float, contrast: int) -> np.ndarray:
     """Left and right edges for each pair of rows, or zeros. An edge has three pixels of part behind it."""
     edges = np.zeros((2, len(frame) // 2))
-    rise, level, limit = np.empty(end - start, np.int16), np.int16(2 * background), 2 * contrast
+    rise = np.empty(end - start, np.int16)
+    level = np.int16(2 * background)
+    limit = 2 * contrast
     for pair in range(len(frame) // 2):
-        upper, lower = frame[2 * pair, start:end], frame[2 * pair + 1, start:end]
+        upper = frame[2 * pair, start:end]
+        lower = frame[2 * pair + 1, start:end]
         for x in range(len(rise)):
             rise[x] = abs(np.int16(upper[x]) + np.int16(lower[x]) - level)
         for side in range(2):
@@ -132,12 +136,14 @@ def edge_profiles(
     frame: np.ndarray, rows: np.ndarray, left: np.ndarray, right: np.ndarray, axis: float, slant: float
 ) -> np.ndarray:
     """Mean grey levels running into the part across its sides, its top and its bottom."""
-    profiles, columns = np.zeros((3, 2 * REACH)), frame.shape[1]
+    profiles = np.zeros((3, 2 * REACH))
+    columns = frame.shape[1]
     for step in range(2 * REACH):
         inset = step - REACH
         for k in range(0, len(rows), 8):
             # The edge is taken from the next pair of rows, whose noise is not in the pixels being averaged.
-            line, near = frame[int(rows[k])], min(k + 1, len(rows) - 1)
+            line = frame[int(rows[k])]
+            near = min(k + 1, len(rows) - 1)
             profiles[0, step] += (float(line[int(left[near]) + inset]) + float(line[int(right[near]) - inset])) / 2
         profiles[0, step] /= (len(rows) + 7) // 8
         for end, y in ((1, int(rows[0]) + inset), (2, int(rows[-1]) - 1 - inset)):
@@ -181,7 +187,8 @@ def trace_polished(frame: np.ndarray, cage: CageViews) -> list[Trace]:
 
 def _trace(frame: np.ndarray, strip: Strip, cage: CageViews) -> tuple[Trace, np.ndarray]:
     """The trace, and the steps in grey level down each of _LINES, as [row, line]."""
-    view, look = strip.angle_deg // 90, cage.look
+    view = strip.angle_deg // 90
+    look = cage.look
     smooth = cv2.blur(frame[:, strip.start : strip.end], (3, 3))
     borders = np.sort(smooth[::4, [1, -2]], axis=None)
     background = float(borders[len(borders) // 4 : -len(borders) // 4].mean())
@@ -190,7 +197,8 @@ def _trace(frame: np.ndarray, strip: Strip, cage: CageViews) -> tuple[Trace, np.
     if not len(pieces):
         raise no_part(background, view)
     pairs = np.concatenate([np.arange(*piece) for piece in pieces])
-    rows, (left, right) = 2.0 * pairs + 1, edges[:, pairs] + strip.start
+    rows = 2.0 * pairs + 1
+    (left, right) = edges[:, pairs] + strip.start
     check_room(frame, strip, rows, left, right)
     counts, grain = _measure(frame, rows, left, right, *_GRAIN_LEVELS)
     check_levels(counts, cage.quality, view)
@@ -265,12 +273,16 @@ def _measure(
     frame: np.ndarray, rows: np.ndarray, left: np.ndarray, right: np.ndarray, dim: int, white: int
 ) -> tuple[np.ndarray, float]:
     """The part's histogram, and its grain: the fine detail along a row, over the shot noise, where it is well lit."""
-    counts, detail, noise = np.zeros(256, np.int64), 0.0, 1.0
+    counts = np.zeros(256, np.int64)
+    detail = 0.0
+    noise = 1.0
     for k in range(0, len(rows), 4):
         line = frame[int(rows[k])]
         for x in range(int(left[k]), int(right[k]) + 1):
             counts[line[x]] += 1
-            before, here, after = float(line[x - 2]), float(line[x]), float(line[x + 2])
+            before = float(line[x - 2])
+            here = float(line[x])
+            after = float(line[x + 2])
             if dim < here and max(before, here, after) < white and left[k] + REACH < x < right[k] - REACH:
                 detail += abs(before + after - 2 * here)
                 noise += np.sqrt(here)
@@ -334,9 +346,12 @@ def find(frame: np.ndarray, cage: CageViews) -> Silhouette:
     heights = (np.arange(int(length / BINNING)) + 0.5) * BINNING
     radii = np.empty((2 * VIEWS, len(heights)))
     for side in range(2 * VIEWS):
-        each, (x0, y0), tilt = traces[side // 2], origins[side // 2], lean[side // 2]
+        each = traces[side // 2]
+        (x0, y0) = origins[side // 2]
+        tilt = lean[side // 2]
         x, y = (each.right if side % 2 else each.left)[::-1] - x0, y0 - each.rows[::-1]
-        along, across = (y + tilt * x) / np.hypot(1, tilt), np.abs(x - tilt * y) / np.hypot(1, tilt)
+        along = (y + tilt * x) / np.hypot(1, tilt)
+        across = np.abs(x - tilt * y) / np.hypot(1, tilt)
         # A tilted end cuts its last rows short, so they say nothing of the radius.
         cut = min(int(2 + np.hypot(tilt, nod[side // 2]) * across.max() / BINNING), LEAST_ROWS // 2 - 1)
         radii[side] = (

@@ -188,7 +188,8 @@ def _unlike(views: np.ndarray) -> np.ndarray:
 
 def _unlike_polished(levels: np.ndarray, part: Silhouette) -> np.ndarray:
     rows = used_rows(part)
-    first, end = rows.start // _CELL + 1, rows.stop // _CELL
+    first = rows.start // _CELL + 1
+    end = rows.stop // _CELL
     unlike = np.zeros(view_size(part)[0] // _CELL)
     whole_cells = levels[:, first * _CELL - rows.start : end * _CELL - rows.start]
     unlike[first:end] = np.abs(broad_changes(_cells(whole_cells))).max((0, 2))

@@ -26,7 +26,8 @@ kernel = compiled(fastmath=True)
 @kernel
 def calm(view: np.ndarray, neutral: int) -> None:
     """In place, on uint8 [row, column]."""
-    shape, pixels = view.shape, view.ravel()
+    shape = view.shape
+    pixels = view.ravel()
     change, lines, around = np.empty(shape, F), np.empty(shape, F), np.empty(shape, F)
     flat, own, others = change.ravel(), lines.ravel(), around.ravel()
     for i in range(len(flat)):
@@ -51,7 +52,9 @@ def calm(view: np.ndarray, neutral: int) -> None:
 def _mean_down(values: np.ndarray, reach: int, out: np.ndarray) -> None:
     """A running mean, with zeros beyond the border."""
     rows, columns = values.shape
-    total, none, weight = np.zeros(columns, F), np.zeros(columns, F), F(1 / (2 * reach + 1))
+    total = np.zeros(columns, F)
+    none = np.zeros(columns, F)
+    weight = F(1 / (2 * reach + 1))
     for row in range(-reach, rows):
         entering = values[row + reach] if row + reach < rows else none
         leaving = values[row - reach - 1] if row > reach else none
@@ -64,10 +67,15 @@ def _mean_down(values: np.ndarray, reach: int, out: np.ndarray) -> None:
 @kernel
 def _mean_across(values: np.ndarray, reach: int, out: np.ndarray) -> None:
     rows, columns = values.shape
-    sums, weight = np.zeros(columns + 2 * reach + 1, F), F(1 / (2 * reach + 1))
-    inside, beyond, ahead = sums[reach + 1 :], sums[reach + 1 + columns :], sums[2 * reach + 1 :]
+    sums = np.zeros(columns + 2 * reach + 1, F)
+    weight = F(1 / (2 * reach + 1))
+    inside = sums[reach + 1 :]
+    beyond = sums[reach + 1 + columns :]
+    ahead = sums[2 * reach + 1 :]
     for row in range(rows):
-        total, line, means = F(0), values[row], out[row]
+        total = F(0)
+        line = values[row]
+        means = out[row]
         for i in range(columns):
             total += line[i]
             inside[i] = total
@@ -103,9 +111,12 @@ def view_size(part: Silhouette) -> tuple[int, int]:
 
 def project(part: Silhouette, view: int, height: np.ndarray, angle: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """x and y in the upright frame of the surface at `height` pixels and `angle` radians from the view's own."""
-    radius, (x, y) = np.interp(height, part.heights, part.radius), part.origins[view]
-    across, along = part.sense[view] * radius * np.sin(angle), height - part.nod[view] * radius * np.cos(angle)
-    lean, upright = part.lean[view], 1 / math.hypot(1, part.lean[view])
+    radius = np.interp(height, part.heights, part.radius)
+    (x, y) = part.origins[view]
+    across = part.sense[view] * radius * np.sin(angle)
+    along = height - part.nod[view] * radius * np.cos(angle)
+    lean = part.lean[view]
+    upright = 1 / math.hypot(1, part.lean[view])
     return x + (across + lean * along) * upright, y - (along - lean * across) * upright
 
 
@@ -114,7 +125,8 @@ def rays(part: Silhouette, views: np.ndarray, heights: np.ndarray, angles: np.nd
     angle. Both are [grid, xy, row or column], and the surface lies at the point plus its radius times the direction.
     """
     lean = part.lean[views, None]
-    across, along = part.sense[views, None] * np.sin(angles), -part.nod[views, None] * np.cos(angles)
+    across = part.sense[views, None] * np.sin(angles)
+    along = -part.nod[views, None] * np.cos(angles)
     upright = 1 / np.hypot(1, lean[:, None])
     axes = part.origins[views, :, None] + np.stack(np.broadcast_arrays(lean * heights, -heights), 1) * upright
     return axes.astype(F), (np.stack([across + lean * along, lean * across - along], 1) * upright).astype(F)
@@ -208,9 +220,13 @@ def corners(
 @kernel
 def _sample(frame: np.ndarray, axis: np.ndarray, rim: np.ndarray, radius: np.ndarray, out: np.ndarray) -> None:
     """out[row, column] is the mean of a 2 x 2 pixel square centred on axis[:, row] + radius[row] * rim[:, column]."""
-    flat, stride, columns = frame.ravel(), np.uint32(frame.shape[1]), out.shape[1]
+    flat = frame.ravel()
+    stride = np.uint32(frame.shape[1])
+    columns = out.shape[1]
     one, two = np.uint32(1), np.uint32(2)
-    corner, right, down = np.empty(columns, np.uint32), np.empty(columns, F), np.empty(columns, F)
+    corner = np.empty(columns, np.uint32)
+    right = np.empty(columns, F)
+    down = np.empty(columns, F)
     for row in range(len(out)):
         corners(frame, axis[0, row], axis[1, row], radius[row], rim, 2, (corner, right, down))
         line = out[row]
@@ -231,10 +247,16 @@ def _equalise(surface: np.ndarray, by_row: np.ndarray, by_column: np.ndarray) ->
     middle = np.empty(surface.shape[1:], F)
     for row in range(surface.shape[1]):
         for view in range(VIEWS):
-            line, gains, gain = surface[view, row], by_column[view], by_row[view, row]
+            line = surface[view, row]
+            gains = by_column[view]
+            gain = by_row[view, row]
             for i in range(len(line)):
                 line[i] *= gain * gains[i]
-        a, b, c, d, out = surface[0, row], surface[1, row], surface[2, row], surface[3, row], middle[row]
+        a = surface[0, row]
+        b = surface[1, row]
+        c = surface[2, row]
+        d = surface[3, row]
+        out = middle[row]
         for i in range(len(out)):
             out[i] = (max(min(a[i], b[i]), min(c[i], d[i])) + min(max(a[i], b[i]), max(c[i], d[i]))) * F(0.5)
     return middle
@@ -249,11 +271,15 @@ def _contrast(surface: np.ndarray, reference: np.ndarray, tilt: np.ndarray, view
     rows, columns = reference.shape
     doubt = np.empty(columns, F)
     for row in range(rows):
-        above, here, below = reference[max(row - 1, 0)], reference[row], reference[min(row + 1, rows - 1)]
+        above = reference[max(row - 1, 0)]
+        here = reference[row]
+        below = reference[min(row + 1, rows - 1)]
         for i in range(columns):
             doubt[i] = F(KNEE * KNEE) * (F(1) + F(0.003) * (below[i] - above[i]) * (below[i] - above[i]))
         for view in range(VIEWS):
-            line, shift, out = surface[view, row], tilt[view % 2, row], views[view, first + row]
+            line = surface[view, row]
+            shift = tilt[view % 2, row]
+            out = views[view, first + row]
             sign = F(1) if view < 2 else F(-1)
             for i in range(columns):
                 change = line[i] - here[i] - sign * shift[i]
@@ -283,7 +309,8 @@ def flatten_polished(surface: np.ndarray, part: Silhouette) -> np.ndarray:
     """As `unroll.flatten`."""
     surface = _straightened(_equalised(surface))
     reference = cv2.blur(_median(surface), (3, 1))
-    smooth, rows = cv2.blur(reference, (5, 1)), np.ones((3, 1), np.uint8)
+    smooth = cv2.blur(reference, (5, 1))
+    rows = np.ones((3, 1), np.uint8)
     along = cv2.dilate(smooth, rows) - cv2.erode(smooth, rows)
     across = cv2.blur(np.abs(_slope(reference)), (5, 5))
     doubt = KNEE**2 * (1 + _DOUBT_ACROSS * across**2 + _DOUBT_ALONG * along**2)
@@ -307,7 +334,8 @@ def broad_changes(cells: np.ndarray) -> np.ndarray:
     cell. It is scaled to a part at _USUAL_LEVEL, and freed of the lamps' imbalance, which is the same all along.
     """
     cells = _equalised(cells)
-    reference, around = _median(cells), np.ones((3, 3), np.uint8)
+    reference = _median(cells)
+    around = np.ones((3, 3), np.uint8)
     outside = cells - np.clip(cells, cv2.erode(reference, around), cv2.dilate(reference, around))
     changes = np.array([cv2.blur(each, _PATCH) for each in outside])
     changes *= (_USUAL_LEVEL + _DARK) / (cv2.blur(reference, _PATCH) + changes / 2 + _DARK)

@@ -54,7 +54,8 @@ def _pooled(cells: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
 
 
 def _shares(fine: int, coarse: int) -> np.ndarray:
-    edges, starts = np.linspace(0, fine, coarse + 1), np.arange(fine)
+    edges = np.linspace(0, fine, coarse + 1)
+    starts = np.arange(fine)
     overlaps = (np.minimum(edges[1:, None], starts + 1) - np.maximum(edges[:-1, None], starts)).clip(0)
     return (overlaps * coarse / fine).astype(np.float32)
 

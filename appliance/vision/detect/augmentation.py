@@ -28,7 +28,8 @@ _AUGMENTATIONS = ((0, 0, 1), (2, 6, -1), (4, 4, -1), (6, 2, 1), (1, 3, -1), (3, 
 
 def detect_augmented(detector: Detector, views: Sequence[np.ndarray]) -> tuple[list[list[Detection]], float]:
     """Each grey view's detections, and the first stage's highest score."""
-    thresholds, preprocess = detector.bundle.thresholds, detector.bundle.manifest.preprocess
+    thresholds = detector.bundle.thresholds
+    preprocess = detector.bundle.manifest.preprocess
     # A crop is not what the network saw if the bundle resizes or levels each picture as a whole.
     rejudged = () if preprocess.size or preprocess.level else detector.bundle.rejecting
     predictions = detector.detect(views, DOUBTFUL * min(thresholds.values()))
@@ -59,7 +60,8 @@ def _centre(found: Detection) -> tuple[int, int]:
 
 
 def _in_crop(found: Detection, other: Detection) -> bool:
-    (x, y), (x0, y0, x1, y1) = _centre(found), other.box
+    (x, y) = _centre(found)
+    (x0, y0, x1, y1) = other.box
     return max(x0 - x, x - x1, y0 - y, y - y1) < _SIDE / 2 + 4
 
 

@@ -91,11 +91,13 @@ def _numbered_pages(file: Path) -> Iterator[tuple[Path, int | None, np.ndarray] 
 
 
 def _batches(files: Sequence[Path], sizes: Sequence[int]) -> Iterator[list[Path]]:
-    batch, held = [], 0
+    batch = []
+    held = 0
     for file, size in zip(files, sizes, strict=True):
         batch.append(file)
         held += size
         if len(batch) == BATCH_FILES or held >= BATCH_BYTES:
             yield batch
-            batch, held = [], 0
+            batch = []
+            held = 0
     yield batch

@@ -138,7 +138,9 @@ class OneStageDecoder:
         self._senses = [(y, x) for y in (1, -1)[: 1 + ("v" in mirrors)] for x in (1, -1)[: 1 + ("h" in mirrors)]]
 
     def __call__(self, prepared: Sequence[np.ndarray], thresholds: np.ndarray) -> list[Detections]:
-        batch, lowest, found = stack(prepared), logit(thresholds).astype(np.float32), []
+        batch = stack(prepared)
+        lowest = logit(thresholds).astype(np.float32)
+        found = []
         looks = [self._maps(batch, *senses) for senses in self._senses]
         maps = looks[0] if len(looks) == 1 else _joined(*map(np.array, zip(*looks, strict=True)))
         for logits, offsets in zip(*maps, strict=True):

@@ -29,7 +29,8 @@ def too_large(prepared: np.ndarray) -> bool:
 
 
 def read_in_tiles(decoder: OutputDecoder, prepared: np.ndarray, thresholds: np.ndarray) -> Detections:
-    peaks, parts = [], []
+    peaks = []
+    parts = []
     for (y0, y1), (x0, x1) in product(*map(_cores, prepared.shape[:2])):
         top, left = max(y0 - MARGIN, 0), max(x0 - MARGIN, 0)
         (found,) = decoder([prepared[top : y1 + MARGIN, left : x1 + MARGIN]], thresholds)
@@ -115,7 +116,8 @@ class Detector:
         """
         wanted = self._thresholds if min_score is None else np.full_like(self._thresholds, min_score)
         prepared = [self.bundle.manifest.preprocess(image) for image in images]
-        batches, found = defaultdict(list), {}
+        batches = defaultdict(list)
+        found = {}
         for index, pixels in enumerate(prepared):
             if self._decoder.tiles and too_large(pixels):
                 found[index] = read_in_tiles(self._decoder, pixels, np.minimum(wanted, self._thresholds))

@@ -185,7 +185,9 @@ class Framing(Settings):
 
     def __call__(self, picture: np.ndarray) -> Framed:
         """An unusable picture is framed too, so that every picture takes the same time."""
-        pixels, placing, fault = picture, np.eye(3), ""
+        pixels = picture
+        placing = np.eye(3)
+        fault = ""
         try:
             pixels = inspected(picture, self.region, self.mask)
             if self.region and pixels.shape != picture.shape:

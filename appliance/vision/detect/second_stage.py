@@ -57,9 +57,11 @@ def run_first_stage(detector: Detector, surface: Surface, most_spots: int = MOST
     seen = [(view, found) for view, prediction in enumerate(predictions) for found in prediction.detections]
     kept: list[list[Detection]] = [[] for _ in predictions]
     doubtful: list[Detection] = []
-    spots, explained = [], []
+    spots = []
+    explained = []
     for view, found in sorted(seen, key=lambda pair: -pair[1].score):
-        share, (x0, y0, x1, y1) = found.score / bundle.thresholds[found.label], found.box
+        share = found.score / bundle.thresholds[found.label]
+        (x0, y0, x1, y1) = found.box
         certain = share >= (1 if max(x1 - x0, y1 - y0) > SIDE else CERTAIN)
         rejecting = found.label in bundle.rejecting
         if rejecting and not certain and share >= DOUBTFUL and len(doubtful) < most_spots:
@@ -88,7 +90,8 @@ def strengths(logits: np.ndarray) -> np.ndarray:
 class SecondStage:
     def __init__(self, bundle: Bundle) -> None:
         assert bundle.close_look and bundle.manifest.close_look
-        self._file, self._bias = bundle.folder / SECOND_STAGE, bundle.manifest.close_look.lift
+        self._file = bundle.folder / SECOND_STAGE
+        self._bias = bundle.manifest.close_look.lift
         try:
             self._session = open_session(bundle.close_look, threads=1)
         except Exception as error:  # ONNX Runtime's errors share no base class
@@ -98,11 +101,14 @@ class SecondStage:
 
     def __call__(self, detector: Detector, surface: Surface) -> tuple[list[list[Detection]], float]:
         """Each view's detections, and the first stage's highest score."""
-        first, bundle = run_first_stage(detector, surface), detector.bundle
+        first = run_first_stage(detector, surface)
+        bundle = detector.bundle
         logits, coded = (each[..., 0, 0] for each in self._run(close_ups(surface, first.places, first.scores)))
-        scores, found = sigmoid(strengths(logits) + self._bias), [list(each) for each in first.kept]
+        scores = sigmoid(strengths(logits) + self._bias)
+        found = [list(each) for each in first.kept]
         shifts, sides = box_scales(surface, first.places)
-        centres, halves = first.places[:, 1:] + coded[:, :2] * shifts, np.exp(coded[:, 2:].clip(-3, 3)) * sides / 2
+        centres = first.places[:, 1:] + coded[:, :2] * shifts
+        halves = np.exp(coded[:, 2:].clip(-3, 3)) * sides / 2
         boxes = np.hstack([centres - halves, centres + halves]).clip(0, surface.views.shape[:0:-1] * 2)
         for place in np.flatnonzero(scores >= min(bundle.thresholds.values())):
             label = bundle.classes[logits[place].argmax()]

@@ -125,7 +125,8 @@ class TaughtDecoder:
     tiles = False
 
     def __init__(self, session: onnxruntime.InferenceSession) -> None:
-        self._session, self._taught = session, _settings(session)
+        self._session = session
+        self._taught = _settings(session)
         self._view_size = tuple(session.get_inputs()[0].shape[1:3])
         if self._taught.framing:
             metadata = session.get_modelmeta().custom_metadata_map
@@ -175,7 +176,9 @@ class TaughtDecoder:
 
     def _spots(self, anomaly: np.ndarray, floor: float) -> tuple[np.ndarray, np.ndarray]:
         """Peaks, highest first, and boxes in cells. A box spans what is joined to its peak and half as high or more."""
-        left, limit, boxes = anomaly.copy(), self._taught.limit, []
+        left = anomaly.copy()
+        limit = self._taught.limit
+        boxes = []
         peaks: list[float] = []
         while len(peaks) < _MOST_SPOTS and (peak := left.max()) > 0 and self._taught.score(peak) >= floor:
             regions = cv2.connectedComponents((left >= min(0.7 * peak, limit)).view(np.uint8))[1]
@@ -231,9 +234,11 @@ def _on_picture(heat: np.ndarray, placing: np.ndarray, size: tuple[int, ...]) ->
 
 def _on_frame(surface: Surface, heats: np.ndarray) -> np.ndarray:
     """The views' heat maps, laid where the camera saw each spot."""
-    cage, rows = surface.cage, surface.views.shape[1]
+    cage = surface.cage
+    rows = surface.views.shape[1]
     down, across = ((np.arange(count) + 0.5) / count for count in heats.shape[1:])
-    heights, angles = (rows * (1 - down[:, None]) - MARGIN) * BINNING, (2 * across - 1) * surface.part.span
+    heights = (rows * (1 - down[:, None]) - MARGIN) * BINNING
+    angles = (2 * across - 1) * surface.part.span
     sides = np.array([cage.height * cage.width // cage.across, cage.across])
     heat = np.zeros(sides // _FRAME_CELL)
     for view, cells in enumerate(heats):

@@ -36,7 +36,8 @@ class UltralyticsDecoder:
     tiles = False
 
     def __init__(self, session: InferenceSession) -> None:
-        self._session, metadata = session, session.get_modelmeta().custom_metadata_map
+        self._session = session
+        metadata = session.get_modelmeta().custom_metadata_map
         names, self._size = stated(metadata)
         self.classes = len(names)
         self._input = session.get_inputs()[0]
@@ -51,9 +52,11 @@ class UltralyticsDecoder:
         self, pixels: np.ndarray, more_inputs: Mapping[str, np.ndarray] | None = None
     ) -> tuple[np.ndarray, np.ndarray, bool]:
         """Corners [n, 4] in the picture's pixels, scores [n, classes], and whether they still need suppression."""
-        extent, room = np.array(pixels.shape[1::-1]), np.array(self._size[::-1])
+        extent = np.array(pixels.shape[1::-1])
+        room = np.array(self._size[::-1])
         fitted = np.maximum(np.round(extent * (room / extent).min()), 1).astype(int)
-        (left, top), (right, bottom) = (room - fitted) // 2, (room - fitted + 1) // 2
+        (left, top) = (room - fitted) // 2
+        (right, bottom) = (room - fitted + 1) // 2
         boxed = cv2.copyMakeBorder(
             cv2.resize(pixels, fitted.tolist()), top, bottom, left, right, cv2.BORDER_CONSTANT, value=(_LETTERBOX,) * 3
         )
@@ -84,7 +87,8 @@ class UltralyticsDecoder:
         rows = output.ndim == 3 and output.shape[2] == _ROW
         if columns and not (rows and self._rows_stated):
             table = output[0]
-            centres, offsets = table[:2].T, table[2:4].T / 2
+            centres = table[:2].T
+            offsets = table[2:4].T / 2
             return np.hstack([centres - offsets, centres + offsets]), table[4:].T, True
         if rows:
             table = output[0]

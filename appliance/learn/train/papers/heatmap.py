@@ -26,7 +26,8 @@ class HeatMap(Model):
 
     def __init__(self, stages: Backbone, classes: int, objects: np.ndarray) -> None:
         super().__init__()
-        self.stages, self.outputs = stages.cut(STEP), {OUTPUT: {0: "n", 2: "rows", 3: "columns"}}
+        self.stages = stages.cut(STEP)
+        self.outputs = {OUTPUT: {0: "n", 2: "rows", 3: "columns"}}
         side = _unpad(stages)
         stages[0][0][0].padding = (RIM, RIM)
         self.dense = conv(stages.widths[STEP], _HIDDEN, side)

@@ -66,7 +66,8 @@ class Guesses(NamedTuple):
 
     def loss(self, objects: Tensor) -> Tensor:
         """The sum of each branch's own cross-entropy and smooth L1."""
-        images, truth = objects[:, 0].long(), objects[:, 2:]
+        images = objects[:, 0].long()
+        truth = objects[:, 2:]
         overlap = box_iou(truth, self.anchors)
         # Every object is assigned its best anchor, however poor the overlap.
         overlap = overlap.scatter_add(1, overlap.argmax(1, keepdim=True), torch.ones_like(truth[:, :1]))
@@ -93,7 +94,9 @@ class Proposer(nn.Module):
             nn.init.constant_(head.cls_logits.bias, -4.6)  # nearly every anchor is background
 
     def forward(self, maps: dict[int, Tensor]) -> Guesses:
-        anchors, logits, deltas = [], [], []
+        anchors = []
+        logits = []
+        deltas = []
         for (stride, x), shapes, window, head in zip(maps.items(), self.shapes, self.windows, self.heads, strict=True):
             (scores,), (shifts,) = head([window(x)])
             logits.append(scores.float().permute(0, 2, 3, 1).flatten(1))
@@ -157,7 +160,8 @@ def with_truth(proposals: Tensor, objects: Tensor, extent: Tensor) -> Tensor:
     """`proposals` [n, r, 4], with the last of each picture that has objects replaced by boxes near those."""
     if not len(objects):
         return proposals
-    count, slots = len(proposals), int(_NEAR_TRUTH * proposals.shape[1])
+    count = len(proposals)
+    slots = int(_NEAR_TRUTH * proposals.shape[1])
     own = objects[:, 0] == torch.arange(count, device=objects.device)[:, None]
     truth = objects[(own[:, None] + torch.rand(count, slots, len(objects), device=own.device)).argmax(2), 2:]
     near = truth + 0.12 * torch.randn_like(truth).clamp(-3, 3) * (truth[..., 2:] - truth[..., :2]).repeat(1, 1, 2)
@@ -191,7 +195,8 @@ class RegionHead(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         """The loss on regions [n, r, 4], and a map of the scores of those that touch no object."""
         logits, deltas = self._judge([pool(x, regions, stride) for stride, x in maps.items()])
-        images, flat = objects[:, 0].long(), regions.flatten(0, 1)
+        images = objects[:, 0].long()
+        flat = regions.flatten(0, 1)
         overlap = box_iou(objects[:, None, 2:], regions[images])[:, 0]
         best, owners = (part.flatten() for part in match(overlap, images, len(regions)))
         (positive,) = (best >= _REGION_OBJECT_IOU).nonzero(as_tuple=True)

@@ -48,7 +48,8 @@ def stop_at_16(stages: Backbone) -> Backbone:
             if isinstance(layer, nn.Conv2d):
                 layer.dilation, layer.padding = (dilation,) * 2, (dilation * layer.padding[0],) * 2
                 if layer.stride != (1, 1):
-                    layer.stride, dilation = (1, 1), 2
+                    layer.stride = (1, 1)
+                    dilation = 2
     return stages
 
 
@@ -92,7 +93,8 @@ class Fused(nn.Module):
     def __init__(self, widths: dict[int, int], middle: int, each: int) -> None:
         super().__init__()
         self._strides = first, _, last = min(widths), middle, max(widths)
-        self.widths, factor = {middle: 3 * each}, last // middle
+        self.widths = {middle: 3 * each}
+        factor = last // middle
         self.parts = nn.ModuleList(
             [
                 nn.Sequential(nn.MaxPool2d(middle // first), conv(widths[first], each)),
@@ -158,8 +160,10 @@ class TwoStage(Model):
         modules: bool = True,
     ) -> None:
         super().__init__()
-        self.stages, self.outputs = stop_at_16(stages), {name: {0: "regions"} for name in OUTPUTS}
-        widths, ours = by_true_stride(stages.widths), _PAPER if net in ("vgg16", "resnet50") else _LIGHT
+        self.stages = stop_at_16(stages)
+        self.outputs = {name: {0: "regions"} for name in OUTPUTS}
+        widths = by_true_stride(stages.widths)
+        ours = _PAPER if net in ("vgg16", "resnet50") else _LIGHT
         if arch == "hyper":
             middle = list(stages.widths)[(len(stages.widths) - 1) // 2]
             self.neck = Fused(widths, middle, ours.fused * 3 // 8)

@@ -93,12 +93,16 @@ class TimedGate:
 
     def __init__(self, belt: BeltSettings, link: PollTiming):
         self.events: list[OutputEvent] = []
-        self._link, self._period = link, belt.period_s
-        speed, self._lead = belt.speed_mm_s, belt.lead_ms / 1000
-        self._shadow, self._to_gate = belt.part_mm / speed, belt.gate_mm / speed
+        self._link = link
+        self._period = belt.period_s
+        speed = belt.speed_mm_s
+        self._lead = belt.lead_ms / 1000
+        self._shadow = belt.part_mm / speed
+        self._to_gate = belt.gate_mm / speed
         self._to_lane = None if belt.lane_mm is None else belt.lane_mm / speed
         self._early = belt.margin_mm / speed + self._lead + link.cycle_s
-        self._dwell, self._lane_play = belt.dwell_mm / speed, (belt.pitch_mm - belt.part_mm) / speed / 2
+        self._dwell = belt.dwell_mm / speed
+        self._lane_play = (belt.pitch_mm - belt.part_mm) / speed / 2
         self._parts: deque[_TimedPart] = deque()
         self._tags = self._long_in_a_row = 0
         self._levels = Levels(acknowledge=True, reset=True)
@@ -112,7 +116,9 @@ class TimedGate:
     def sense(self, levels: Levels, asked: float, heard: float) -> None:
         """One poll: the module read `levels` between `asked` and `heard`."""
         since = asked if self._asked is None else self._asked
-        before, self._levels, self._asked = self._levels, levels, asked
+        before = self._levels
+        self._levels = levels
+        self._asked = asked
         blind = heard - since > BLIND_SHARE * self._shadow
         if blind:
             self._was_blind(since, heard)
@@ -129,7 +135,8 @@ class TimedGate:
         if levels.acknowledge and not before.acknowledge:
             self.events.append(Acknowledge())
         if levels.reset and not before.reset and not (self._stopped and levels.lane):
-            self._stopped, self._long_in_a_row = "", 0
+            self._stopped = ""
+            self._long_in_a_row = 0
             self.events.append(Reset())
         while self._parts and self._parts[0].tail + (self._to_lane or self._to_gate) + self._period < since:
             self._parts.popleft()
@@ -179,7 +186,8 @@ class TimedGate:
         ):
             self._spoil(ahead, fault_reason or CLOSE)
             fault_reason = fault_reason or CLOSE
-        part.spoiled, self._at_eye = bool(fault_reason), part
+        part.spoiled = bool(fault_reason)
+        self._at_eye = part
         self._parts.append(part)
         self.events.append(Trigger(self._tags, earliest, latest, self._link.fire, fault_reason))
 
@@ -189,9 +197,11 @@ class TimedGate:
             return
         part.tail = heard
         if not blocked:
-            self._at_eye, self._long_in_a_row = None, 0
+            self._at_eye = None
+            self._long_in_a_row = 0
         elif asked - part.latest > LONG_SHARE * self._shadow and part.earliest >= self._at_speed:
-            part.tail, self._at_eye = heard + self._shadow, None
+            part.tail = heard + self._shadow
+            self._at_eye = None
             self._spoil(part, LONG)
             self._long_in_a_row += 1
             if self._long_in_a_row > 1:
@@ -211,7 +221,8 @@ class TimedGate:
             self._halt(STRAY)
 
     def _due_at_lane(self, since: float, until: float) -> list[_TimedPart]:
-        first, last = since - (self._to_lane or 0) - self._lane_play, until - (self._to_lane or 0) + self._lane_play
+        first = since - (self._to_lane or 0) - self._lane_play
+        last = until - (self._to_lane or 0) + self._lane_play
         return [part for part in self._parts if part.latest >= first and part.earliest <= last]
 
     def _was_blind(self, since: float, until: float) -> None:
@@ -226,7 +237,8 @@ class TimedGate:
         part.spoiled = True
 
     def _halt(self, latch: str) -> None:
-        self._stopped, self._at_speed = self._stopped or latch, math.inf
+        self._stopped = self._stopped or latch
+        self._at_speed = math.inf
         for part in self._parts:
             if not part.opened and part.latest + self._to_gate > (self._asked or 0):
                 self._spoil(part, UNSTEADY)
@@ -289,7 +301,8 @@ class CoilsSettings(ModuleSettings, ActuatorSettings):
                 "contact or a speed switch as output.inputs.at_speed, or accept that with 'without_speed_signal: true' "
                 "under 'output'."
             )
-        link, release_s = self.link, self.release_s or 0
+        link = self.link
+        release_s = self.release_s or 0
         doubt_s = link.cycle_s + self.transaction_s
         if link.steady_s < 2 * doubt_s:
             raise ValueError(
@@ -297,7 +310,8 @@ class CoilsSettings(ModuleSettings, ActuatorSettings):
                 "Raise the baud rate, or lower poll_ms, or raise watchdog_ms or hold_ms."
             )
         overrun_s = release_s if self.pulse_address is None else self.pulse_unit_ms / 1000
-        clear_mm, lead_s = belt.pitch_mm - belt.part_mm, belt.lead_ms / 1000
+        clear_mm = belt.pitch_mm - belt.part_mm
+        lead_s = belt.lead_ms / 1000
         limits = {
             f"if the host dies, the module takes {1000 * overrun_s:.0f} ms to shut the gate, and the next part is in": (
                 (clear_mm - belt.dwell_mm) / (overrun_s + doubt_s + self.transaction_s)
@@ -335,7 +349,8 @@ class CoilsSettings(ModuleSettings, ActuatorSettings):
 
 class CoilsOutput:
     def __init__(self, settings: CoilsSettings, belt: BeltSettings, tower: TowerSettings | None = None):
-        self._settings, self._gate = settings, TimedGate(belt, settings.link)
+        self._settings = settings
+        self._gate = TimedGate(belt, settings.link)
         self._inputs = {name: pin for name, pin in settings.inputs if pin is not None}
         outputs = [settings.outputs.gate, settings.outputs.belt, *(tower.pins if tower else ())]
         self._module = IoModule(settings, outputs, self._inputs.values())
@@ -394,6 +409,7 @@ class CoilsOutput:
         self._module.write(most=1)
 
     def _tell(self, report: Callable[[OutputEvent], None]) -> None:
-        events, self._gate.events = self._gate.events, []
+        events = self._gate.events
+        self._gate.events = []
         for event in events:
             report(event)

@@ -78,7 +78,9 @@ class ControllerSession:
     _linked: bool
 
     def __init__(self, setup: tuple[int, ...], new_session: Callable[[], int], now: float, belt: BeltSettings) -> None:
-        self._setup, self._new_session, self._belt = setup, new_session, belt
+        self._setup = setup
+        self._new_session = new_session
+        self._belt = belt
         self._passed: deque[_Part] = deque(maxlen=MAX_PARTS)
         self._clock = RemoteClock(samples=4)
         self._decoder = wire.Decoder()
@@ -108,7 +110,9 @@ class ControllerSession:
             if message.session == self._session and message.sequence > self._received:
                 if not self._linked and self._setups == 1:  # After a second SETUP, it could answer either.
                     self._clock.round_trip(now - self._asked)
-                self._received, self._heard, self._linked = message.sequence, now, True
+                self._received = message.sequence
+                self._heard = now
+                self._linked = True
                 self._take(message, found)
             elif self._linked and message.session == 0:
                 self._clock.restart()
@@ -136,7 +140,8 @@ class ControllerSession:
 
     def show(self, status: events.LineStatus, now: float) -> None:
         beat = (int(status.run), int(status.ready), int(status.buzzer))
-        changed, self._beat = beat != self._beat, beat
+        changed = beat != self._beat
+        self._beat = beat
         if self._linked and (changed or now - self._beaten >= BEAT_S):
             self._beaten = now
             self._send("BEAT", beat)
@@ -146,7 +151,8 @@ class ControllerSession:
 
     def take(self) -> bytes:
         """The bytes to send to the controller."""
-        data, self._outbox = bytes(self._outbox), bytearray()
+        data = bytes(self._outbox)
+        self._outbox = bytearray()
         return data
 
     def _end_session(self, now: float, found: list[events.OutputEvent]) -> None:
@@ -161,7 +167,8 @@ class ControllerSession:
         self._setups = 0
         self._linked = False
         self._received = 0
-        self._setup_due, self._beaten = now, -math.inf
+        self._setup_due = now
+        self._beaten = -math.inf
 
     def _lose(self, fault_reason: str, now: float, found: list[events.OutputEvent]) -> None:
         if self._linked:
@@ -176,7 +183,8 @@ class ControllerSession:
             at, leeway, slip = self._clock.read(message.fields[0] / 1000)
             item = message.fields[1]
             self._count_to(item - 1, found)
-            self._last_item, self._counted = item, at - slip
+            self._last_item = item
+            self._counted = at - slip
             self._owed.append(_Part(self._session, item, at + self._belt.budget_s))
             found.append(events.Trigger(item, at, at + leeway, slip=slip))
         elif message.kind == "SPOILED":
@@ -187,7 +195,8 @@ class ControllerSession:
         self._count_to(last_item, found)
         self._last_item, self._counted = last_item, self._clock.read(ms / 1000).at - self._clock.slip
         self._report(events.OutputState("", STOPS.get(stop, "the controller stopped the belt"), bool(bin_full)), found)
-        before, self._presses = self._presses, (resets, acknowledgements)
+        before = self._presses
+        self._presses = (resets, acknowledgements)
         if before is not None and acknowledgements != before[1]:
             found.append(events.Acknowledge())
         if before is not None and resets != before[0]:
@@ -218,7 +227,8 @@ class ControllerTerminals:
     outputs: Collection[str] = wire.OUTPUTS
 
     def __init__(self, device: str, baud: int) -> None:
-        self._device, self._port = device, SerialPort(device, baud)
+        self._device = device
+        self._port = SerialPort(device, baud)
         self._decoder = wire.Decoder()
         self._count: int | None = None
 
@@ -233,7 +243,8 @@ class ControllerTerminals:
                 for message in self._decoder.feed(data):
                     if message.kind == "PINS":
                         _, count, *levels = message.fields
-                        moving, self._count = self._count not in (None, count), count
+                        moving = self._count not in (None, count)
+                        self._count = count
                         return dict(zip(wire.INPUTS, map(bool, levels), strict=True)) | {"encoder": moving}
         problem = self._port.problem or "the I/O controller does not answer"
         raise InputError(f"{self._device}: {problem}. Check its power, its cable and that no station is using it.")

@@ -84,7 +84,8 @@ class PlcOutput:
         self._closed = threading.Event()
         self._early: list[OutputEvent] = [OutputState()]
         self._report: Callable[[OutputEvent], None] = self._early.append
-        self._heard, self._address = -math.inf, f"{settings.host}:{settings.port}"
+        self._heard = -math.inf
+        self._address = f"{settings.host}:{settings.port}"
         self._opened = time.monotonic()
         self._panel = OutputState()
         try:
@@ -100,7 +101,9 @@ class PlcOutput:
             for event in self._early:
                 report(event)
             self._report = report
-        waiting, polling, patience = 0, False, time.monotonic() + ABSENT_S
+        waiting = 0
+        polling = False
+        patience = time.monotonic() + ABSENT_S
         while not self._closed.wait(UNACKNOWLEDGED_S):
             with self._lock:
                 now = time.monotonic()

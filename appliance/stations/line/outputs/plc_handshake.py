@@ -72,7 +72,8 @@ class Cadence:
         if self._prompt >= BUSY_REQUESTS:
             self._silences = 0
         if self._idle >= CYCLIC_REQUESTS:
-            self.cyclic, self._silences = True, 0
+            self.cyclic = True
+            self._silences = 0
         self._last = now
 
 
@@ -81,7 +82,8 @@ class PlcTiming:
 
     def __init__(self, period_s: float, delay_s: float) -> None:
         self.clock = RemoteClock(samples=4)
-        self.reads, self.writes = Cadence(period_s), Cadence(period_s)
+        self.reads = Cadence(period_s)
+        self.writes = Cadence(period_s)
         self._delay = max(delay_s, 2 * PROMPT_S)  # A trigger with no time must never look as sharp as one with.
         self._clock_ms: int | None = None
 
@@ -156,19 +158,23 @@ class PlcHandshake:
         self.low_first = habits.low_first
         self.error = Error.NONE
         self.control = [0] * plc_map.CONTROL_WORDS
-        self._boot, self._habits, self._budget = boot, habits, belt.budget_s
+        self._boot = boot
+        self._habits = habits
+        self._budget = belt.budget_s
         self._tolerance = belt.tolerance_s
         self._on_belt = math.ceil(belt.gate_mm / belt.pitch_mm)
         self._oldest_write = max(self._on_belt, OLDEST_TRIGGER_S / belt.period_s)
         """In ids."""
         self._block = ControlBlock()
         self._timing = PlcTiming(belt.period_s, 0 if habits.fire else habits.delay_s)
-        self._status, self._shown = events.LineStatus(), -math.inf
+        self._status = events.LineStatus()
+        self._shown = -math.inf
         self._owed: deque[_Result] = deque()
         self._results: deque[_Result] = deque()
         self._collected: deque[_Result] = deque(maxlen=self._on_belt + 1)
         self._spoiled: list[events.OutputEvent] = []
-        self._heartbeat, self._heartbeat_read = 0, math.inf
+        self._heartbeat = 0
+        self._heartbeat_read = math.inf
         self._completed = False
         self._last_item: int | None = None
         self._highest = self._in_order = 0
@@ -178,8 +184,10 @@ class PlcHandshake:
 
     def write(self, address: int, values: Sequence[int], now: float) -> list[events.OutputEvent]:
         self.control[address : address + len(values)] = values
-        before, block = self._block.bits, ControlBlock.of(self.control, self.low_first)
-        self._block, rising = block, block.bits & ~before
+        before = self._block.bits
+        block = ControlBlock.of(self.control, self.low_first)
+        self._block = block
+        rising = block.bits & ~before
         self._timing.writes.hear(now, *self._activity())
         if address <= plc_map.CLOCK_ADDRESS and address + len(values) == plc_map.CONTROL_WORDS and block.clock_ms:
             self._timing.hear_clock(block.clock_ms, now)
@@ -219,11 +227,14 @@ class PlcHandshake:
                 if result.at_gate > self._heartbeat_read + WATCHDOG_S:
                     self._spoil(result, UNWATCHED)
         if status.heartbeat != self._heartbeat:
-            self._heartbeat, self._heartbeat_read = status.heartbeat, now
+            self._heartbeat = status.heartbeat
+            self._heartbeat_read = now
         return status
 
     def status(self, now: float) -> StatusBlock:
-        asked, status, offline = self._block.bits, self._status, self._offline(now)
+        asked = self._block.bits
+        status = self._status
+        offline = self._offline(now)
         result = self._results[0] if self._results and not asked & Command.RESULT_ACK else None
         executing = asked & Command.JOB_EXECUTE
         flags = {
@@ -265,7 +276,8 @@ class PlcHandshake:
 
     def show(self, status: events.LineStatus, now: float) -> list[events.OutputEvent]:
         """Gives the passes that have been lost since the last call."""
-        self._status, self._shown = status, now
+        self._status = status
+        self._shown = now
         for result in self._results:
             if now > result.at_gate:
                 self._spoil(result, UNCOLLECTED)
@@ -305,7 +317,8 @@ class PlcHandshake:
             self._spoiled.append(events.Spoiled(result.item, reason))
 
     def _take_spoiled(self) -> list[events.OutputEvent]:
-        spoiled, self._spoiled = self._spoiled, []
+        spoiled = self._spoiled
+        self._spoiled = []
         return spoiled
 
     def _trigger(self, block: ControlBlock, now: float) -> list[events.OutputEvent]:
