@@ -17,10 +17,10 @@ def set_low_latency(port: serial.Serial) -> None:
 
 
 class SerialPort:
-    """One thread opens and reads; any thread may write. Nothing raises, and `problem` says why it is closed."""
+    """One thread opens and reads; any thread may write. Nothing raises, and `fault_reason` says why it is closed."""
 
     def __init__(self, device: str, baud: int) -> None:
-        self.problem = "it is not open yet"
+        self.fault_reason = "it is not open yet"
         self._device = device
         self._baud = baud
         self._port: serial.Serial | None = None
@@ -32,11 +32,11 @@ class SerialPort:
             if self._port is None:
                 self._port = serial.Serial(self._device, self._baud, timeout=0, write_timeout=0, exclusive=True)
                 set_low_latency(self._port)
-                self.problem = ""
+                self.fault_reason = ""
             return self._port.read(1 << 16) if select.select([self._port], [], [], timeout)[0] else b""
         except PORT_ERRORS as error:
             self.close()
-            self.problem = str(error)
+            self.fault_reason = str(error)
             return None
 
     def write(self, data: bytes) -> None:

@@ -16,7 +16,7 @@ from appliance.errors import InputError
 if TYPE_CHECKING:
     import numpy as np
 
-    from appliance.imaging import Former, Grid, Scan
+    from appliance.imaging import Grid, Reconstructor, Scan
     from appliance.imaging.grid import Span
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
@@ -160,7 +160,7 @@ def _prepare(
 
 
 def _form(
-    reconstructor: "Former", echo: "np.ndarray", grid: "Grid", repeat: int
+    reconstructor: "Reconstructor", echo: "np.ndarray", grid: "Grid", repeat: int
 ) -> tuple["np.ndarray", "np.ndarray", float]:
     """The volume, its projection, and the best run's seconds."""
     from appliance.imaging import project

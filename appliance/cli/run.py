@@ -218,10 +218,12 @@ def safe_command(station: Path, as_json: bool) -> None:
     """
     from appliance.stations.outputs import make_safe
 
-    problems = make_safe(station)
+    fault_reasons = make_safe(station)
     if as_json:
-        click.echo(json.dumps({"safe": not any(problems.values()), "devices": problems}))
+        click.echo(json.dumps({"safe": not any(fault_reasons.values()), "devices": fault_reasons}))
     else:
-        lines = [f"{name} was NOT made safe: {why}" if why else f"{name} is safe" for name, why in problems.items()]
+        lines = [
+            f"{name} was NOT made safe: {why}" if why else f"{name} is safe" for name, why in fault_reasons.items()
+        ]
         click.echo("\n".join(lines) or "the outputs are the PLC's, and it drops them when the station is gone")
-    sys.exit(int(any(problems.values())))
+    sys.exit(int(any(fault_reasons.values())))

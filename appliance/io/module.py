@@ -223,19 +223,19 @@ class IoModule:
     def close(self) -> str:
         """Turns every output off permanently. Gives "", or why it could not."""
         self._closed = True
-        problem = ""
+        fault_reason = ""
         for _ in range(2):
             self._forget()
             try:
                 self.write()
-                problem = ""
+                fault_reason = ""
                 break
             except ModbusError as error:
-                problem = str(error)
-        if problem:
-            log.warning("could not turn the outputs off, which is left to the module: %s", problem)
+                fault_reason = str(error)
+        if fault_reason:
+            log.warning("could not turn the outputs off, which is left to the module: %s", fault_reason)
         self._client.close()
-        return problem
+        return fault_reason
 
     def _fail(self, error: ModbusError) -> None:
         if self._proven and self._settings.pulse_address is None:

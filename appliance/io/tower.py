@@ -94,7 +94,7 @@ def darken(settings: TowerSettings) -> str:
     """Turns off a tower that has a link of its own. Gives "", or why it could not."""
     tower = _with_link(settings)
     tower.close()
-    return tower.problem
+    return tower.fault_reason
 
 
 def _with_link(settings: TowerSettings) -> "_OnItsOwn":
@@ -139,7 +139,7 @@ class _OnItsOwn:
         self._encode = encode
         self._send = send
         self._hang_up = hang_up
-        self.problem = "it has not answered"
+        self.fault_reason = "it has not answered"
         self._signal = Signal.OFF
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._work, name="tower", daemon=True)
@@ -164,9 +164,9 @@ class _OnItsOwn:
                 due = time.monotonic() + REFRESH_S
                 try:
                     self._send(wanted)
-                    self.problem = ""
+                    self.fault_reason = ""
                 except (ModbusError, OSError, termios.error) as error:
-                    self.problem = str(error)
+                    self.fault_reason = str(error)
                     log.warning("the tower shows nothing new: %s", error)
                     self._hang_up()
         self._hang_up()

@@ -1,8 +1,8 @@
 """The journal as a station sees it.
 
 - No call touches the disk or waits for the thread that does, so the journal is never in the way of an output.
-- A station asks `refusal` before every pass. An item may pass only if its id is already reserved on disk, so that after
-  any crash a record or a gap covers it, and only while records are reaching the disk.
+- A station asks `fault_reason` before every pass. An item may pass only if its id is already reserved on disk, so
+  that after any crash a record or a gap covers it, and only while records are reaching the disk.
 - When the disk fills, the reserve is given up so that the records in hand fit. Nothing passes until it fits again.
 - If the file is deleted, moved or replaced, its records are rescued and nothing passes until a restart.
 - The backlog is bounded. A record that finds it full is dropped, and its id gets a gap record later.
@@ -112,7 +112,7 @@ class Journal:
         """Stores data across restarts, such as a baseline. It replaces the last of its kind and key."""
         self._add(MemoEntry(kind, key, _date(), to_json(data)))
 
-    def refusal(self, item: int) -> str | None:
+    def fault_reason(self, item: int) -> str | None:
         """Why this item must not pass, if it must not. It may be one that has not come yet."""
         self._see(item)
         if reason := self._displaced or self._fault_reason:

@@ -138,7 +138,7 @@ class Station(Generic[Config, AnyInspector]):
         self.interlocks = Interlocks(
             *self.driver.interlocks(),
             Interlock(lambda job, item: STALLED if self.inspector_thread.hung else None),
-            Interlock(lambda job, item: self.journal.refusal(item)),
+            Interlock(lambda job, item: self.journal.fault_reason(item)),
             Interlock(lambda job, item: self.challenge.fault_reason(job)),
             Interlock(lambda job, item: None if self.recipe.model(job)[0] else NO_BUNDLE, stops_intake=False),
             Interlock(lambda job, item: self.drift.fault_reason(job), stops_intake=False),

@@ -10,7 +10,7 @@ import numpy as np
 import yaml
 
 from appliance.errors import InputError
-from appliance.imaging import Former, plan, project
+from appliance.imaging import Reconstructor, plan, project
 from appliance.imaging.baseline import baseline_seconds, best_seconds
 from appliance.imaging.reference import KINDS, rig
 from appliance.inspector import NO_BUNDLE
@@ -94,5 +94,5 @@ def _on_belt(rate: float, carried: float, took: float, why: str) -> SustainedRat
     return SustainedRate(math.floor(rate), took, why)
 
 
-def _image(reconstructor: Former, echo: np.ndarray) -> np.ndarray:
+def _image(reconstructor: Reconstructor, echo: np.ndarray) -> np.ndarray:
     return project(reconstructor.form(echo))

@@ -65,10 +65,10 @@ def make_safe(station: Path) -> dict[str, str]:
     with open(path, "r+b", opener=_no_link) as note:
         if not _take(note):
             raise InputError(f"{station}: the station is running, and its outputs are its own. Stop it first.")
-        problems = _release(path if note.read(1) else station)
-        if not any(problems.values()):
+        fault_reasons = _release(path if note.read(1) else station)
+        if not any(fault_reasons.values()):
             note.truncate(0)
-    return problems
+    return fault_reasons
 
 
 def noted_journal(station: Path) -> Path | None:

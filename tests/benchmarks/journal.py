@@ -104,7 +104,7 @@ def station(journal, duration_s, first):
     for count in range(round(duration_s * A_MINUTE / 60)):
         due = began + count * 60 / A_MINUTE
         time.sleep(max(0, due - time.monotonic()))
-        refused += journal.refusal(first + count) is not None
+        refused += journal.fault_reason(first + count) is not None
         journal.record(Result(first + count, InspectionResult(Verdict.PASS)))
         late.append(1000 * (time.monotonic() - due))
     return "p50 {:.2f}, p99 {:.2f}, max {:.2f} ms".format(*np.percentile(late, (50, 99, 100))) + f"; {refused} refused"

@@ -144,7 +144,7 @@ def array_packets(data):
     with suppress(array_protocol.ProtocolError):
         for piece in pieces(data, 37):
             session.received(piece, 0)
-            scan = scan or (None if session.problem else session.start(0))
+            scan = scan or (None if session.fault_reason else session.start(0))
     if scan and scan.over:
         with suppress(ScanError):
             rows = list(scan)

@@ -68,17 +68,17 @@ def path(tmp_path):
 def test_a_displaced_journal_stops_passes_and_loses_no_record(path, start, how, monkeypatch):
     journal = start()
     record(journal, range(1, 24))
-    assert journal.refusal(24) is None
+    assert journal.fault_reason(24) is None
     DISPLACEMENTS[how](path)
-    wait(lambda: f"safe in {path}. Restart" in (journal.refusal(24) or ""))
+    wait(lambda: f"safe in {path}. Restart" in (journal.fault_reason(24) or ""))
     record(journal, [24])
-    assert "deleted, moved or replaced" in journal.refusal(25)
+    assert "deleted, moved or replaced" in journal.fault_reason(25)
     monkeypatch.setattr(disk, "LOCK_WAIT_S", 0.1)
     with pytest.raises(InputError, match="a running station writes"):
         start()
     journal.close()
     with closing(start()) as again:
-        assert (again.epoch, again.refusal(1)) == (2, None)
+        assert (again.epoch, again.fault_reason(1)) == (2, None)
     assert ids(path) == [(1, item) for item in range(1, 25)]
     with JournalReader(path) as reader:
         assert reader.gaps() == []
@@ -93,7 +93,7 @@ def test_a_file_put_in_a_running_journals_place_is_left_whole(path, start):
     back_up(path, path.with_name("backup"))
     record(journal, [2])
     path.with_name("backup").replace(path)
-    wait(lambda: "-rescued-" in (journal.refusal(3) or ""))
+    wait(lambda: "-rescued-" in (journal.fault_reason(3) or ""))
     record(journal, [3])
     journal.close()
     assert ids(path) == [(1, 1)]
@@ -108,7 +108,7 @@ def test_a_rescue_that_fails_says_so_and_the_next_start_writes_a_gap(path, start
         record(journal, [1])
         monkeypatch.setattr(Store, "rescue", full)
         path.unlink()
-        wait(lambda: "could not be copied back" in (journal.refusal(2) or ""))
+        wait(lambda: "could not be copied back" in (journal.fault_reason(2) or ""))
     start().close()
     with JournalReader(path) as reader:
         assert ["up to epoch 1" in gap.reason for gap in reader.gaps()] == [True]
@@ -125,7 +125,7 @@ def test_a_second_station_is_refused_through_a_symlink(path, start, tmp_path, mo
             assert reader.in_use() and reader.gaps() == []
     with closing(Journal(JournalSettings(path=link, reserve_mb=1), "other", "line", "{}")) as journal:
         record(journal, [1])
-        assert journal.refusal(2) is None
+        assert journal.fault_reason(2) is None
 
 
 @pytest.mark.parametrize("evidence", ["the epoch file", "images alone, as release 0.3.0 leaves"])

@@ -70,7 +70,7 @@ def test_ids_that_were_skipped_get_a_gap(path, covered):
         if item % 700:
             journal.record(Result(item, GOOD))
     journal.gap(3000, 3009, "unheard")
-    journal.refusal(3011)
+    journal.fault_reason(3011)
     wait(lambda: journal.written)
     journal.close()
     assert covered(1) == list(range(1, 3010))
@@ -79,13 +79,13 @@ def test_ids_that_were_skipped_get_a_gap(path, covered):
 def test_a_stalled_disk_stops_passes_and_never_the_caller(path, monkeypatch):
     journal, moving, write = opened(path), threading.Event(), store.Store.write
     monkeypatch.setattr(store.Store, "write", lambda *given: moving.wait() and write(*given))
-    assert "not reserved" in journal.refusal(store.AHEAD + 1)
+    assert "not reserved" in journal.fault_reason(store.AHEAD + 1)
     journal.record(Result(1, GOOD))
     with monkeypatch.context() as hasty:
         hasty.setattr(writer, "STALL_S", 0.01)
-        wait(lambda: "stalled" in (journal.refusal(2) or ""))
+        wait(lambda: "stalled" in (journal.fault_reason(2) or ""))
     moving.set()
-    wait(lambda: journal.refusal(store.AHEAD + 1) is None)
+    wait(lambda: journal.fault_reason(store.AHEAD + 1) is None)
     journal.close()
 
 
@@ -100,15 +100,15 @@ folder = Path(sys.argv[1])
 journal = Journal(JournalSettings(path=folder / "j.db", reserve_mb=2), "", "line", "{}")
 os.system(f"cat /dev/zero > {folder}/ballast 2> /dev/null")
 item = 0
-while (refusal := journal.refusal(item + 1)) is None:
+while (refusal := journal.fault_reason(item + 1)) is None:
     journal.record(Result(item := item + 1, InspectionResult(Verdict.PASS)))
     time.sleep(0.01)
 journal.record(Result(item := item + 1, InspectionResult.fault(refusal)))
 while not journal.written:
     time.sleep(0.01)
-assert journal.refusal(item + 1)
+assert journal.fault_reason(item + 1)
 (folder / "ballast").unlink()
-while journal.refusal(item):
+while journal.fault_reason(item):
     time.sleep(0.01)
 journal.close()
 with JournalReader(folder / "j.db") as reader:

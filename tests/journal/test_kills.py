@@ -28,7 +28,7 @@ for line in sys.stdin.read().splitlines():
     if not (child := os.fork()):
         journal = writer.Journal(settings, "", "line", "{}")
         for item in itertools.count(1):
-            while journal.refusal(item):
+            while journal.fault_reason(item):
                 time.sleep(0.001)
             os.write(told, b"%7d %7d\\n" % (journal.epoch, item))
             journal.record(Result(item, InspectionResult(Verdict.PASS) if item % 3 else dent))

@@ -140,7 +140,7 @@ def test_a_running_journal_prunes_to_new_limits_and_a_failure_stops_no_pass(path
         journal = fill(start(), range(1, 11), days_ago=2)
         journal.retain(JournalSettings(keep_days=1))
         wait(lambda: journal.written and len(tries) > 2)
-        assert journal.refusal(11) is None
+        assert journal.fault_reason(11) is None
     with JournalReader(path) as reader:
         wait(lambda: not sum(reader.counts().values()))
     journal.close()

@@ -275,7 +275,7 @@ class StandInArray:
     def nothing(self, *_):
         return None
 
-    serve = close = abort = refusal = wipe = nothing
+    serve = close = abort = fault_reason = wipe = nothing
 
 
 @pytest.fixture
@@ -284,7 +284,9 @@ def booth(station, monkeypatch):
     array = StandInArray()
     stand_ins = {"open_inspectors": lambda _: {0: array}, "warm_up": lambda *_: {}}
     monkeypatch.setattr(kiosk_kind, "KIND", replace(kiosk_kind.KIND, **stand_ins))
-    monkeypatch.setattr(kiosk, "ArrayLink", lambda *_: array)
+    link = StandInArray()
+    link.fault_reason = None
+    monkeypatch.setattr(kiosk, "ArrayLink", lambda *_: link)
     settings = yaml.safe_load(template("kiosk"))
     settings["timing"] |= {"beam_gap_s": 0, "pose_s": 8, "verdict_s": 200, "blind_s": 10, "enter_s": 120, "door_s": 120}
     module = station.stack.enter_context(
@@ -306,7 +308,7 @@ def test_a_kiosk_keeps_the_given_clock_and_is_out_of_service_while_its_journal_i
     station.wait(lambda: module.output(lamps.door))
     module.set_input(pins.mat, False)
     station.wait(lambda: module.output(lamps.enter))
-    station.service.journal.refusal = lambda item: "the disk is full"
+    station.service.journal.fault_reason = lambda item: "the disk is full"
     station.wait(lambda: (station.live.state, station.live.reason) == ("fault", "the disk is full"))
     assert module.output(lamps.fault) and not module.output(lamps.enter)
     assert station.journal()[0] == [("pass", "stand-in")]
@@ -330,6 +332,6 @@ def test_a_baggage_belt_waits_while_the_journal_is_unwritable(station):
     (station.folder / "incoming").mkdir()
     station.start(config := station.write(settings))
     station.wait(lambda: module.output(config.outputs.belt))
-    station.service.journal.refusal = lambda item: "the disk is full"
+    station.service.journal.fault_reason = lambda item: "the disk is full"
     station.wait(lambda: (station.live.state, station.live.reason) == ("fault", "the disk is full"))
     assert not module.output(config.outputs.belt)

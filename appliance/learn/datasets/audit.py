@@ -95,7 +95,7 @@ def sound(samples: Sequence[Sample], doing: str, paged: bool = False) -> Iterato
 
     With `paged`, an image that has no box may have several pages. Nothing says on which page a box would lie.
     """
-    flaws = []
+    errors = []
     resized = []
     for sample in progress(samples, doing):
         try:
@@ -104,7 +104,7 @@ def sound(samples: Sequence[Sample], doing: str, paged: bool = False) -> Iterato
             pages = list(read_pages(sample.path)) if paged and not sample.labels else [read_image(sample.path)]
             fitted = _fitted(sample, pages[0].shape[1], pages[0].shape[0])
         except InputError as error:
-            flaws.append(str(error))
+            errors.append(str(error))
         else:
             resized += [sample] if fitted.labels != sample.labels else []
             yield fitted, pages
@@ -113,11 +113,11 @@ def sound(samples: Sequence[Sample], doing: str, paged: bool = False) -> Iterato
             "%d images were labelled at another size, and their boxes are scaled to fit, such as %s, at %d x %d",
             *(len(resized), resized[0].path, *(resized[0].size or ())),
         )
-    listed = "\n".join(flaws[:_SHOWN]) + f"\nand {len(flaws) - _SHOWN} more" * (len(flaws) > _SHOWN)
-    if len(flaws) > MOST_BAD_SHARE * len(samples):
-        raise InputError(f"{len(flaws)} of {len(samples)} images cannot be used:\n{listed}")
-    if flaws:
-        log.warning("%d of %d images are left out:\n%s", len(flaws), len(samples), listed)
+    listed = "\n".join(errors[:_SHOWN]) + f"\nand {len(errors) - _SHOWN} more" * (len(errors) > _SHOWN)
+    if len(errors) > MOST_BAD_SHARE * len(samples):
+        raise InputError(f"{len(errors)} of {len(samples)} images cannot be used:\n{listed}")
+    if errors:
+        log.warning("%d of %d images are left out:\n%s", len(errors), len(samples), listed)
 
 
 def audit(train: Sequence[Sample], val: Sequence[Sample], named: Collection[str]) -> tuple[list[Checked], list[Sample]]:

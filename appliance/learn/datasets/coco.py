@@ -22,7 +22,7 @@ def read_coco(path: Path) -> tuple[list[Sample], list[str]]:
     try:
         names = {category["id"]: category["name"].strip() for category in content["categories"]}
         labels: dict[object, list[Label]] = {image["id"]: [] for image in content["images"]}
-        flaws = {}
+        errors = {}
         for number, note in enumerate(content["annotations"], 1):
             try:
                 name = names[note["category_id"]]
@@ -31,7 +31,7 @@ def read_coco(path: Path) -> tuple[list[Sample], list[str]]:
                     raise InputError(f"{place}: is a rotated box, with an angle in 'bbox'. Export upright boxes.")
                 labels[note["image_id"]].append(make_label(name, _corners(note), place, _turn(note)))
             except InputError as error:
-                flaws[note["image_id"]] = str(error)
+                errors[note["image_id"]] = str(error)
         # Roboflow lists the project itself as a first category, above the real ones.
         above = {category.get("supercategory") for category in content["categories"]}
         return [
@@ -39,7 +39,7 @@ def read_coco(path: Path) -> tuple[list[Sample], list[str]]:
                 Path(image["file_name"].replace("\\", "/")),
                 tuple(labels[image["id"]]),
                 str(image["group"]) if "group" in image else None,
-                flaws.get(image["id"], ""),
+                errors.get(image["id"], ""),
                 size=stated_size(image.get("width"), image.get("height")),
                 split=split_named(str(image.get("split"))),
             )

@@ -47,11 +47,11 @@ def add_samples(folder: Path, kind: Kind, sources: Sequence[Path]) -> list[Path]
     }
     fresh: list[tuple[Path, tuple[Path, ...]]] = []
     for source, files in offered:
-        twins = ((its, other) for its in held for other in held[its] if filecmp.cmp(files[0], other, shallow=False))
-        its, twin = next(twins, (kind, None))
+        copies = ((its, other) for its in held for other in held[its] if filecmp.cmp(files[0], other, shallow=False))
+        its, copy = next(copies, (kind, None))
         if its != kind:
-            raise InputError(f"{files[0]}: is already in the set as {twin}. Delete that file if it is not {its}.")
-        if twin is None:
+            raise InputError(f"{files[0]}: is already in the set as {copy}. Delete that file if it is not {its}.")
+        if copy is None:
             fresh.append((source, files))
             held[kind].append(files[0])
             _require_room(folder, sum(map(len, held.values())))

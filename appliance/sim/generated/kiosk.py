@@ -219,7 +219,7 @@ class KioskModel(Process):
                 inputs, self._inside = reading
                 fault_reason = "" if watch.read(asked, timeline.now, inputs, blind_s) is None else BLIND
             fault_reason = (
-                fault_reason or ("" if written else "the module takes no outputs") or self._session.problem or ""
+                fault_reason or ("" if written else "the module takes no outputs") or self._session.fault_reason or ""
             )
             actions = kiosk.step(timeline.now, inputs, fault_reason or None)
             output = OUTPUTS.get(kiosk.state, "")

@@ -79,7 +79,7 @@ class Button:
 
 
 class Lane:
-    """`pairing` is None without a bag sensor. `refusal` says why an item may not pass.
+    """`pairing` is None without a bag sensor. `withheld` says why an item may not pass.
 
     `record` takes each bag once it has a result, and again if that or its file changes. With `lost_after_s`, a file
     that has not come that long after its bag never will.
@@ -89,7 +89,7 @@ class Lane:
         self,
         belt: BeltTimes,
         pairing: BagPairing | None,
-        refusal: Callable[[int], str | None],
+        withheld: Callable[[int], str | None],
         record: Callable[[Bag], None],
         lost_after_s: float | None = None,
     ):
@@ -103,7 +103,7 @@ class Lane:
         self._belt = belt
         self._pairing = pairing
         self._lost_after_s = lost_after_s
-        self._refusal = refusal
+        self._withheld = withheld
         self._record = record
         self._open: dict[int, Bag] = {}
         self._waiting: Bag | None = None
@@ -224,7 +224,7 @@ class Lane:
         if bag.inspection is not None:
             bag.inspection = replace(bag.inspection, findings=inspection.findings, score=inspection.score)
             self._record(bag)  # It has faulted, and stays so. The stamp keeps a restart from judging the file again.
-        elif inspection.verdict is Verdict.PASS and (reason := bag.fault_reason or self._refusal(bag.item)):
+        elif inspection.verdict is Verdict.PASS and (reason := bag.fault_reason or self._withheld(bag.item)):
             self._settle(bag, replace(inspection, verdict=Verdict.FAULT, reason=reason))
         else:
             self._settle(bag, inspection)

@@ -187,7 +187,7 @@ class ArraySession:
         self._settings, self._aperture = settings, aperture
         self._seen = seen
         self.name = f"the array controller at {settings.host}:{settings.port}"
-        self.problem: str | None = f"{self.name} has not answered yet"
+        self.fault_reason: str | None = f"{self.name} has not answered yet"
         self.simulated = False
         self._write: Callable[[bytes], int] | None = None
         self._decoder = wire.Decoder()
@@ -200,8 +200,8 @@ class ArraySession:
         self._scans += 1
         reception = Reception(self._scans, self._aperture, self._settings.tolerance_mm, self.simulated, now)
         self._reception = reception
-        if (problem := self.problem) or not self._send(wire.Start(reception.scan)):
-            reception.fail(problem or f"{self.name} takes no commands")
+        if (fault_reason := self.fault_reason) or not self._send(wire.Start(reception.scan)):
+            reception.fail(fault_reason or f"{self.name} takes no commands")
         return reception
 
     def abort(self) -> None:
@@ -219,7 +219,7 @@ class ArraySession:
         self.problem, self._write = problem, None
         self.save_seen()
         if (reception := self._reception) is not None and not reception.over:
-            reception.fail(problem)
+            reception.fail(fault_reason)
 
     def received(self, data: bytes | memoryview, now: float) -> None:
         """Raises ProtocolError, after which the connection must be dropped. So does `silent`."""
@@ -244,17 +244,17 @@ class ArraySession:
         write = self._write
         data = wire.encode(message)
         try:
-            return write is not None and self.problem is None and write(data) == len(data)
+            return write is not None and self.fault_reason is None and write(data) == len(data)
         except OSError:
             return False
 
     def _hear(self, message: wire.Message, now: float) -> None:
-        greeted = self.problem is None
+        greeted = self.fault_reason is None
         if isinstance(message, wire.Hello) and not greeted:
             if difference := mismatch(message, self._aperture):
                 raise wire.ProtocolError(difference)
             self.simulated = message.simulated
-            self.problem = None
+            self.fault_reason = None
             log.info("%s is %s", self.name, "simulated" if message.simulated else "connected")
             return
         if not isinstance(message, wire.Row | wire.Done | wire.Failure) or not greeted:

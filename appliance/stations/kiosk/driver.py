@@ -90,8 +90,8 @@ class KioskDriver:
         return [
             Interlock(lambda *_: self._read_error or self._write_error),
             Interlock(lambda *_: self._booth.stopped),
-            Interlock(lambda *_: link.problem),
-            Interlock(lambda *_: self._station.recipe.inspectors[0].refusal(link.simulated)),
+            Interlock(lambda *_: link.fault_reason),
+            Interlock(lambda *_: self._station.recipe.inspectors[0].fault_reason(link.simulated)),
             Interlock(lambda *_: None if link.simulated else self._swap_leak),
         ]
 
@@ -153,13 +153,13 @@ class KioskDriver:
             KioskEvent.CLEAR if command.verb == "clear" else KioskEvent.RESCAN
         )
         text = self._kiosk.describe(button)
-        if refusal := self._kiosk.press(button, self._clock()):
-            raise InputError(f"{refusal}.")
+        if reason := self._kiosk.press(button, self._clock()):
+            raise InputError(f"{reason}.")
         return text
 
     def activate(self, recipe: Recipe[StationFile, ScanInspector], job: int) -> None:
-        if refusal := recipe.inspectors[0].refusal(self._link.simulated or self._link.problem is not None):
-            raise InputError(refusal)
+        if reason := recipe.inspectors[0].fault_reason(self._link.simulated or self._link.fault_reason is not None):
+            raise InputError(reason)
         self._kiosk.retime(recipe.config.timing)
         if self._shadow is not None:
             self._shadow.close()

@@ -94,7 +94,7 @@ class ScanInspector:
         self.streams = (front, front.twin())
         self.taken: list[BodyPicture] | None = None
 
-    def refusal(self, simulated: bool) -> str | None:
+    def fault_reason(self, simulated: bool) -> str | None:
         """Why no scan can be judged just now. `simulated` is what the controller says of itself."""
         if self.simulated and not simulated:
             return (
@@ -106,8 +106,8 @@ class ScanInspector:
     def __call__(self, rows: Iterable[Row], simulated: bool) -> InspectionResult:
         """Works on each row as it comes. Call `wipe` afterwards."""
         try:
-            if refusal := self.refusal(simulated):
-                return InspectionResult.fault(refusal)
+            if reason := self.fault_reason(simulated):
+                return InspectionResult.fault(reason)
             watches = self._take(rows)
             pictures = self.pictures()
             self._require_person(pictures, watches)

@@ -68,7 +68,7 @@ def _scan(booth: Booth, link: ArrayLink, aperture: Aperture, patience_s: float) 
     _require_maintenance(booth)
     threading.Thread(target=link.serve, name="array", daemon=True).start()
     deadline = time.monotonic() + patience_s
-    while link.problem and time.monotonic() < deadline:
+    while link.fault_reason and time.monotonic() < deadline:
         time.sleep(0.02)
     echoes = np.empty((len(SIDES), *aperture.shape), np.complex64)
     for row in link.start(time.monotonic()):

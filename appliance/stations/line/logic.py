@@ -107,7 +107,7 @@ class SampleMarker(Protocol):
 
 
 class Line:
-    """`refusal(item)` gives the reason why an interlock withholds that item's pass, if there is one.
+    """`withheld(item)` gives the reason why an interlock withholds that item's pass, if there is one.
 
     A camera that is not `wired` to the trigger is fired for every part, whatever the output says. The bundles of
     `simulated_jobs` have only seen simulated data. `shadowed_jobs` have no live bundle, so their faults raise no alarm.
@@ -119,7 +119,7 @@ class Line:
         alarms: AlarmSettings,
         jobs: Collection[int],
         job: int,
-        refusal: Callable[[int], str | None],
+        withheld: Callable[[int], str | None],
         has_identity: bool = True,
         wired: bool = True,
         simulated_jobs: Collection[int] = (),
@@ -139,7 +139,7 @@ class Line:
         self._challenge = challenge
         self.configure(alarms, jobs, simulated_jobs, shadowed_jobs)
         self._refused_job: int | None = None
-        self._refusal = refusal
+        self._withheld = withheld
         self._wired = wired and has_identity
         self._camera = events.CameraState(STARTING)
         self._panel = events.OutputState(STARTING)
@@ -313,8 +313,8 @@ class Line:
         sample = ""
         if self._challenge is not None:
             sample, item.inspection = self._challenge.take(item.job, item.triggered, item.inspection)
-        if item.inspection.verdict is Verdict.PASS and (refusal := self._refusal(item.number)):
-            item.inspection = InspectionResult.fault(refusal)
+        if item.inspection.verdict is Verdict.PASS and (reason := self._withheld(item.number)):
+            item.inspection = InspectionResult.fault(reason)
         latency_ms = None if item.received is None else 1000 * (now - item.received)
         result = Result(item.number, item.inspection, latency_ms)
         self._actions.append(Settle(result, item.tag, item.job, item.triggered, item.frame_id, sample))
@@ -335,7 +335,7 @@ class Line:
             or self._job_fault_reason()
             or (REAL_CAMERA if self._job in self._simulated_jobs and not self._camera.simulated else "")
             or (STALLED if self.inspecting_for(now) > self._budget else "")
-            or self._refusal(self.next_item)
+            or self._withheld(self.next_item)
             or self._tracker.pairing.fault_reason(now)
             or (self._last_fault if self._faults_in_a_row >= FAULTS_IN_A_ROW and now < self._feed_ends else "")
         )

@@ -22,15 +22,15 @@ def of_cage(part: Silhouette, cage: CageViews) -> dict[str, float]:
     traces = part.traces
     along = cage.width * cage.height / cage.across
     middles = [(trace.top + trace.bottom) / 2 for trace in traces]
-    vitals = {
+    metrics = {
         "brightness": min(mean_level(trace.counts) for trace in traces),
         "focus": float(_sharpness(np.array([trace.edges for trace in traces])).mean(1).min()),
         "position along the part": sum(middles) / len(middles) / along - 0.5,
     }
     for view, (trace, strip, middle) in enumerate(zip(traces, cage.layout, middles, strict=True)):
         share = (trace.axis + trace.slant * middle - strip.start) / (strip.end - strip.start)
-        vitals[f"position across view {view}"] = share - 0.5
-    return vitals
+        metrics[f"position across view {view}"] = share - 0.5
+    return metrics
 
 
 def of_whole(pixels: np.ndarray) -> dict[str, float]:

@@ -115,7 +115,7 @@ def kiosk(folder, cards, silence_s=20, **rig):
             (thread := threading.Thread(target=work, daemon=True)).start()
             stack.callback(thread.join, 30)
         stack.callback(link.close)
-        wait(lambda: not link.problem)
+        wait(lambda: not link.fault_reason)
         yield link
 
 

@@ -96,25 +96,25 @@ def linked(sweep, aperture=APERTURE, silence_s=30):
 
 def test_the_link_comes_back_after_the_controller_hangs_up():
     with linked(ScanScript(STEPS[:2], HANG_UP)) as (link, controller):
-        wait(lambda: link.problem is None)
+        wait(lambda: link.fault_reason is None)
         with pytest.raises(ScanError, match="out of reach"):
             list(link.start(time.monotonic()))
         controller.sweep = ScanScript(STEPS, Done(0, 8))
-        wait(lambda: link.problem is None)
+        wait(lambda: link.fault_reason is None)
         assert len(list(link.start(time.monotonic()))) == 8
         assert link.simulated
 
 
 def test_silence_ends_a_scan():
     with linked(ScanScript(STEPS[:2], None), silence_s=0.3) as (link, _):
-        wait(lambda: link.problem is None)
+        wait(lambda: link.fault_reason is None)
         with pytest.raises(ScanError, match="gantry stalled"):
             list(link.start(time.monotonic()))
 
 
 def test_another_scanner_is_never_used():
     with linked(ScanScript(STEPS, None), reference.rig("flat", 5, 3, 2).aperture) as (link, _):
-        wait(lambda: "(2, 5, 3, 2)" in link.problem)
+        wait(lambda: "(2, 5, 3, 2)" in link.fault_reason)
         with pytest.raises(ScanError, match="'scanner' has"):
             list(link.start(time.monotonic()))
 
@@ -128,7 +128,7 @@ def test_the_documented_controller_is_understood():
         settings = ArraySettings(host="127.0.0.1", port=listener.getsockname()[1], silence_s=60)
         with closing(ArrayLink(settings, reference.rig("flat").aperture)) as link:
             threading.Thread(target=link.serve, daemon=True).start()
-            wait(lambda: link.problem is None)
+            wait(lambda: link.fault_reason is None)
             rows = list(link.start(time.monotonic()))
     assert len(rows) == 800
     np.testing.assert_allclose(rows[-1].echo, echo[0, 0], atol=1e-4)

@@ -128,7 +128,7 @@ def test_raw_channels_pass_only_with_their_own_fresh_calibration(tmp_path):
 
     old = load_calibration(Path(files["back"]), screen.aperture)
     replace(old, created=old.created - timedelta(days=31)).save(Path(files["back"]))
-    assert "31 days old" in ScanInspector(station(calibration=files), threads=1).refusal(simulated=True)
+    assert "31 days old" in ScanInspector(station(calibration=files), threads=1).fault_reason(simulated=True)
 
 
 @pytest.mark.parametrize(

@@ -98,8 +98,8 @@ class ControllerSession:
     def damaged(self) -> int:
         return self._decoder.damaged
 
-    def receive(self, data: bytes, now: float, problem: str = "") -> list[events.OutputEvent]:
-        """Call it at least every 50 ms, with no data if there is none. `problem` says why the port is closed."""
+    def receive(self, data: bytes, now: float, fault_reason: str = "") -> list[events.OutputEvent]:
+        """Call it at least every 50 ms, with no data if there is none. `fault_reason` says why the port is closed."""
         found: list[events.OutputEvent] = []
         messages = self._decoder.feed(data)
         for message in messages:
@@ -117,8 +117,8 @@ class ControllerSession:
             elif self._linked and message.session == 0:
                 self._clock.restart()
                 self._lose("the I/O controller has been restarted: check its power supply", now, found)
-        if problem:
-            self._lose(f"the I/O controller's port is closed ({problem}): check its cable", now, found)
+        if fault_reason:
+            self._lose(f"the I/O controller's port is closed ({fault_reason}): check its cable", now, found)
         elif now - self._heard > SILENCE_S:
             self._lose(SILENT, now, found)
         elif self._linked and self._clock.slip >= self._belt.window_s and now - self._asked > SILENCE_S:
@@ -246,8 +246,8 @@ class ControllerTerminals:
                         moving = self._count not in (None, count)
                         self._count = count
                         return dict(zip(wire.INPUTS, map(bool, levels), strict=True)) | {"encoder": moving}
-        problem = self._port.problem or "the I/O controller does not answer"
-        raise InputError(f"{self._device}: {problem}. Check its power, its cable and that no station is using it.")
+        fault_reason = self._port.fault_reason or "the I/O controller does not answer"
+        raise InputError(f"{self._device}: {fault_reason}. Check its power, its cable and that no station is using it.")
 
     def close(self) -> None:
         self._ask(None)
@@ -349,7 +349,7 @@ def _release(settings: ControllerSettings, belt: BeltSettings) -> str:
     with closing(SerialPort(str(settings.device), settings.baud)) as port:
         panels: list[OutputState] = []
         while not panels:
-            events = session.receive(port.read(BEAT_S) or b"", time.monotonic(), port.problem)
+            events = session.receive(port.read(BEAT_S) or b"", time.monotonic(), port.fault_reason)
             port.write(session.take())
             panels = [event for event in events if isinstance(event, OutputState)]
         for _ in range(0 if panels[-1].fault_reason else SAFE_REPEATS):
@@ -375,7 +375,7 @@ class ControllerOutput:
         while not self._closed.is_set():
             data = self._port.read(BEAT_S)
             with self._lock:
-                found = self._session.receive(data or b"", time.monotonic(), self._port.problem)
+                found = self._session.receive(data or b"", time.monotonic(), self._port.fault_reason)
                 self._flush()
             for event in found:
                 report(event)
