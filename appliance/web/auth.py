@@ -49,7 +49,8 @@ def cookie_name(request: HTTPConnection) -> str:
 class Guard:
     def __init__(self, app: ASGIApp, settings: WebSettings, tokens: Tokens, operator_only: str | None = None):
         self._operator_only = operator_only
-        self._app, self._tokens = app, tokens
+        self._app = app
+        self._tokens = tokens
         self._private = settings.listen.is_loopback and not settings.names
         own = () if self._private else (socket.gethostname().lower(), f"{socket.gethostname().lower()}.local")
         self._names = {"localhost", *own, *settings.names}

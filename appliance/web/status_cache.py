@@ -298,7 +298,7 @@ def draw_map(places: tuple[Finding, ...], frame_size: tuple[int, int] | None) ->
         points = [(angle, height - (up or 0)) for angle, up in placed]
     elif boxes and frame_size:
         unit = "px"
-        (width, height) = frame_size
+        width, height = frame_size
         points = [((x0 + x1) / 2, (y0 + y1) / 2) for x0, y0, x1, y1 in boxes]
     else:
         return None

@@ -73,7 +73,7 @@ def _confine(samples: int) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     held = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
     cap = held + _SPARE_BYTES + _BYTES_A_SAMPLE * samples
-    (given, _) = resource.getrlimit(resource.RLIMIT_AS)
+    given, _ = resource.getrlimit(resource.RLIMIT_AS)
     if given == resource.RLIM_INFINITY or cap < given:
         resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
 

@@ -76,7 +76,7 @@ class FrameSocket:
                 if waiting is None:
                     waiting = self._accept() if select.select([self._listener], [], [], 0.1)[0] else None
                     continue
-                (sender, peer) = waiting
+                sender, peer = waiting
                 waiting = None
                 try:
                     with sender:

@@ -116,7 +116,7 @@ class CloseUpSet:
 
 def close_up_set(detector: Detector, labelled: Labelled, training: bool) -> CloseUpSet:
     """A frame for training may be crowded with defects, so more of its spots are taken, with some plain ones."""
-    (surface, labels) = labelled
+    surface, labels = labelled
     classes = detector.bundle.classes
     rejecting = detector.bundle.rejecting
     first = run_first_stage(detector, surface, _SPOTS_IN_TRAINING if training else MOST_SPOTS)
@@ -134,7 +134,7 @@ def close_up_set(detector: Detector, labelled: Labelled, training: bool) -> Clos
         gap = outside.min(1)
         nearest = truth[outside.argmin(1)]
         class_ids = np.select([gap <= _ON, gap <= _NEAR], [nearest[:, 1].astype(int) + 1, UNCLEAR], NOTHING)
-        (shifts, sides) = box_scales(surface, places)
+        shifts, sides = box_scales(surface, places)
         low = nearest[:, 2:4]
         high = nearest[:, 4:]
         boxes[:] = np.hstack([((low + high) / 2 - places[:, 1:]) / shifts, np.log(np.maximum(high - low, 1) / sides)])

@@ -164,9 +164,9 @@ def _harder(mark: Mark, random: np.random.Generator) -> Mark:
     kind, spread, level = random.random(3)
     if kind < 0.06:
         return mark
-    (least, most) = SIZES_MM
-    (low, high) = FAINT_SIGMAS
-    (plain, glaring) = PLAIN_SIGMAS
+    least, most = SIZES_MM
+    low, high = FAINT_SIGMAS
+    plain, glaring = PLAIN_SIGMAS
     size = least * 2.5 ** (spread**2) if kind < 0.72 else most / 6**spread
     contrast = low + (high - low) * level**2
     if kind < 0.24:

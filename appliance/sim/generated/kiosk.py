@@ -81,7 +81,7 @@ class Array:
 
     def inject(self, fault: Fault) -> float:
         """Gives how long the fault may show."""
-        (party, _, kind) = fault.kind.partition("-")
+        party, _, kind = fault.kind.partition("-")
         until = self._timeline.now + fault.lasts
         if party in self._links:
             self._links[party].inject(kind, fault)
@@ -181,7 +181,11 @@ class KioskModel(Process):
         self.inspector_stalled_until = -math.inf
         self._heard = stored.heard
         self._rows_since_pause: list[wire.Row] = []
-        self._timing, self._array, self._module, self._armed, self._record = timing, array, module, armed, record
+        self._timing = timing
+        self._array = array
+        self._module = module
+        self._armed = armed
+        self._record = record
         seen = SeenRows(APERTURE, stored.slots.get, stored.slots.__setitem__)
         self._session = ArraySession(ArraySettings(host="array"), APERTURE, seen)
         self._scans: deque[tuple[int, Reception]] = deque()

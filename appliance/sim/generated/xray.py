@@ -77,7 +77,7 @@ class Machine(Share):
     def inject(self, fault: Fault) -> float:
         """Gives how long the fault may show."""
         now = self._timeline.now
-        (party, _, kind) = fault.kind.partition("-")
+        party, _, kind = fault.kind.partition("-")
         if party == "clock":
             return self._clock.inject(kind, now, fault.size)
         if party == "link":

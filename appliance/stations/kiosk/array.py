@@ -184,7 +184,8 @@ class ArraySession:
     """
 
     def __init__(self, settings: ArraySettings, aperture: Aperture, seen: SeenRows | None = None) -> None:
-        self._settings, self._aperture = settings, aperture
+        self._settings = settings
+        self._aperture = aperture
         self._seen = seen
         self.name = f"the array controller at {settings.host}:{settings.port}"
         self.fault_reason: str | None = f"{self.name} has not answered yet"
@@ -216,7 +217,8 @@ class ArraySession:
         self._write, self._decoder, self._connected_at = write, wire.Decoder(), now
 
     def lost(self, problem: str) -> None:
-        self.problem, self._write = problem, None
+        self.problem = problem
+        self._write = None
         self.save_seen()
         if (reception := self._reception) is not None and not reception.over:
             reception.fail(fault_reason)
@@ -229,7 +231,8 @@ class ArraySession:
     def silent(self, now: float) -> None:
         """Nothing was there to be read at `now`."""
         self.save_seen()
-        silence_s, scan = self._settings.silence_s, self._reception
+        silence_s = self._settings.silence_s
+        scan = self._reception
         if self.problem is not None and now - self._connected_at > silence_s:
             raise wire.ProtocolError("it sends no greeting")
         if scan is not None and not scan.over and now - scan.heard > silence_s:

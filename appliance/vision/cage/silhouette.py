@@ -58,7 +58,7 @@ def trace(frame: np.ndarray, strip: Strip, quality: Quality) -> Trace:
         raise crowded(view)
     first, end = runs[0]
     rows = 2.0 * np.arange(first, end) + 1
-    (left, right) = edges[:, first:end]
+    left, right = edges[:, first:end]
     check_room(frame, strip, rows, left, right)
     axis, slant = fit_axis(rows, (left + right) / 2)
     _, top, bottom = profiles = edge_profiles(frame, rows, left, right, axis, slant)
@@ -198,7 +198,7 @@ def _trace(frame: np.ndarray, strip: Strip, cage: CageViews) -> tuple[Trace, np.
         raise no_part(background, view)
     pairs = np.concatenate([np.arange(*piece) for piece in pieces])
     rows = 2.0 * pairs + 1
-    (left, right) = edges[:, pairs] + strip.start
+    left, right = edges[:, pairs] + strip.start
     check_room(frame, strip, rows, left, right)
     counts, grain = _measure(frame, rows, left, right, *_GRAIN_LEVELS)
     check_levels(counts, cage.quality, view)
@@ -347,7 +347,7 @@ def find(frame: np.ndarray, cage: CageViews) -> Silhouette:
     radii = np.empty((2 * VIEWS, len(heights)))
     for side in range(2 * VIEWS):
         each = traces[side // 2]
-        (x0, y0) = origins[side // 2]
+        x0, y0 = origins[side // 2]
         tilt = lean[side // 2]
         x, y = (each.right if side % 2 else each.left)[::-1] - x0, y0 - each.rows[::-1]
         along = (y + tilt * x) / np.hypot(1, tilt)

@@ -112,7 +112,7 @@ def view_size(part: Silhouette) -> tuple[int, int]:
 def project(part: Silhouette, view: int, height: np.ndarray, angle: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """x and y in the upright frame of the surface at `height` pixels and `angle` radians from the view's own."""
     radius = np.interp(height, part.heights, part.radius)
-    (x, y) = part.origins[view]
+    x, y = part.origins[view]
     across = part.sense[view] * radius * np.sin(angle)
     along = height - part.nod[view] * radius * np.cos(angle)
     lean = part.lean[view]

@@ -60,8 +60,8 @@ def _centre(found: Detection) -> tuple[int, int]:
 
 
 def _in_crop(found: Detection, other: Detection) -> bool:
-    (x, y) = _centre(found)
-    (x0, y0, x1, y1) = other.box
+    x, y = _centre(found)
+    x0, y0, x1, y1 = other.box
     return max(x0 - x, x - x1, y0 - y, y - y1) < _SIDE / 2 + 4
 
 

@@ -61,7 +61,7 @@ def run_first_stage(detector: Detector, surface: Surface, most_spots: int = MOST
     explained = []
     for view, found in sorted(seen, key=lambda pair: -pair[1].score):
         share = found.score / bundle.thresholds[found.label]
-        (x0, y0, x1, y1) = found.box
+        x0, y0, x1, y1 = found.box
         certain = share >= (1 if max(x1 - x0, y1 - y0) > SIDE else CERTAIN)
         rejecting = found.label in bundle.rejecting
         if rejecting and not certain and share >= DOUBTFUL and len(doubtful) < most_spots:

@@ -55,8 +55,8 @@ class UltralyticsDecoder:
         extent = np.array(pixels.shape[1::-1])
         room = np.array(self._size[::-1])
         fitted = np.maximum(np.round(extent * (room / extent).min()), 1).astype(int)
-        (left, top) = (room - fitted) // 2
-        (right, bottom) = (room - fitted + 1) // 2
+        left, top = (room - fitted) // 2
+        right, bottom = (room - fitted + 1) // 2
         boxed = cv2.copyMakeBorder(
             cv2.resize(pixels, fitted.tolist()), top, bottom, left, right, cv2.BORDER_CONSTANT, value=(_LETTERBOX,) * 3
         )
