@@ -178,7 +178,7 @@ class SeenRows:
 
 
 class ArraySession:
-    """The kiosk's end of the protocol, with no socket and no clock. `problem` is why no scan can start, or None.
+    """The kiosk's end of the protocol, with no socket and no clock. `fault_reason` says why no scan can start.
 
     Without `seen`, repeated echoes are accepted. That is for recording a phantom, which gets no verdict.
     """
@@ -216,8 +216,8 @@ class ArraySession:
     def connected(self, write: Callable[[bytes], int], now: float) -> None:
         self._write, self._decoder, self._connected_at = write, wire.Decoder(), now
 
-    def lost(self, problem: str) -> None:
-        self.problem = problem
+    def lost(self, fault_reason: str) -> None:
+        self.fault_reason = fault_reason
         self._write = None
         self.save_seen()
         if (reception := self._reception) is not None and not reception.over:
@@ -233,7 +233,7 @@ class ArraySession:
         self.save_seen()
         silence_s = self._settings.silence_s
         scan = self._reception
-        if self.problem is not None and now - self._connected_at > silence_s:
+        if self.fault_reason is not None and now - self._connected_at > silence_s:
             raise wire.ProtocolError("it sends no greeting")
         if scan is not None and not scan.over and now - scan.heard > silence_s:
             scan.fail(f"no echo for {silence_s:g} s: the gantry stalled, or its controller hangs")
