@@ -7,7 +7,6 @@
 """
 
 import logging
-import math
 import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -25,7 +24,6 @@ from appliance.learn.datasets.voc import write_voc
 from appliance.progress import progress
 from appliance.records import Box, Verdict
 from appliance.vision.cage.surface import Surface
-from appliance.vision.cage.unroll import MARGIN, project
 from appliance.vision.detect.bundle import Origin
 from appliance.vision.frame_checks import Unusable
 from appliance.vision.settings import BINNING, VIEWS, CageViews, Views, WholeViews
@@ -99,7 +97,8 @@ def why_left_out(kept: KeptImage) -> str:
 def boxes_in_views(surface: Surface, boxes: Boxes) -> list[Labelled]:
     """Boxes in the frame's pixels, as each view's. Raises Unusable for one that is not on the part."""
     rows, columns = surface.views.shape[1:]
-    places = [_places(surface, view) for view in range(VIEWS)]
+    down, across = np.mgrid[:rows, :columns] + 0.5
+    places = [surface.in_upright_frame(view, across, down) for view in range(VIEWS)]
     drawn: list[Labelled] = [[] for _ in places]
     for label, box in boxes:
         upright = _upright(box, surface.cage)
@@ -109,7 +108,7 @@ def boxes_in_views(surface: Surface, boxes: Boxes) -> list[Labelled]:
         for view, within in found.items():
             drawn[view].append((label, within))
     labels = [list(each) for each in drawn]
-    quarter = columns * (math.pi / 2) / (2 * surface.part.span)
+    quarter = surface.quarter_turn_px
     for view, side in ((view, side) for view in range(VIEWS) for side in (-1, 1)):
         for label, (x0, y0, x1, y1) in drawn[view]:
             other = (view + side) % VIEWS
@@ -118,13 +117,6 @@ def boxes_in_views(surface: Surface, boxes: Boxes) -> list[Labelled]:
             if seen[2] - seen[0] >= LEAST_COLUMNS and not known:
                 labels[other].append((label, seen))
     return labels
-
-
-def _places(surface: Surface, view: int) -> tuple[np.ndarray, np.ndarray]:
-    """x and y in the upright frame of each pixel of a view."""
-    rows, columns = surface.views.shape[1:]
-    down, across = np.mgrid[:rows, :columns] + 0.5
-    return project(surface.part, view, (rows - MARGIN - down) * BINNING, (2 * across / columns - 1) * surface.part.span)
 
 
 def _upright(box: Box, cage: CageViews) -> Box:

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from appliance.vision.cage.surface import Surface
-from appliance.vision.cage.unroll import MARGIN, NEUTRAL, corners, kernel, rays
+from appliance.vision.cage.unroll import NEUTRAL, corners, kernel, rays
 from appliance.vision.settings import BINNING, VIEWS
 
 # The places in the views that look most like the smallest dents: a light side next to a dark one.
@@ -148,7 +148,7 @@ def senses(surface: Surface, places: np.ndarray) -> np.ndarray:
 
 def stretches(surface: Surface, places: np.ndarray) -> np.ndarray:
     """The view's pixels to one of a close-up, [place, across and down]. A neck is stretched in the views."""
-    across = surface.views.shape[2] / (2 * surface.part.span) / _radii(surface, _heights(surface, places))
+    across = surface.views.shape[2] / (2 * surface.part.span) / _radii(surface, surface.height_px(places[:, 2]))
     return np.column_stack([across, np.full(len(places), 1 / BINNING)])
 
 
@@ -157,10 +157,10 @@ def close_ups(surface: Surface, places: np.ndarray, scores: np.ndarray) -> np.nd
     part = surface.part
     view = places[:, 0].astype(int)
     sense = senses(surface, places)
-    middle = _heights(surface, places)
+    middle = surface.height_px(places[:, 2])
     heights = np.clip(middle[:, None] - _centred(_ROWS), BINNING, part.length - BINNING)
     steps = (sense / _radii(surface, middle))[:, None] * _centred(_COLUMNS)
-    angles = surface.part.span * (2 * places[:, 1:2] / surface.views.shape[2] - 1) + steps
+    angles = surface.angle(places[:, 1:2]) + steps
     inner = slice((_COLUMNS - SIDE) // 2, (_COLUMNS + SIDE) // 2)
     out = np.full((CHANNELS, len(places), SIDE, SIDE), NEUTRAL, np.uint8)
     radii = _radii(surface, heights).astype(F)
@@ -179,10 +179,6 @@ def close_ups(surface: Surface, places: np.ndarray, scores: np.ndarray) -> np.nd
 
 def _centred(count: int) -> np.ndarray:
     return np.arange(count) - (count - 1) / 2
-
-
-def _heights(surface: Surface, places: np.ndarray) -> np.ndarray:
-    return (surface.views.shape[1] - MARGIN - places[:, 2]) * BINNING
 
 
 def _radii(surface: Surface, heights: np.ndarray) -> np.ndarray:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import cv2
 import numpy as np
@@ -25,6 +26,7 @@ from appliance.vision.cage.unroll import (
 from appliance.vision.frame_checks import check_size
 from appliance.vision.settings import BINNING, VIEWS, CageViews, Outline
 
+Coordinate = TypeVar("Coordinate", float, np.ndarray)
 _SAME_SPOT_MM = 0.2
 _FRINGE_PX, _FRINGE_SHARE = 1.5, 0.15
 """A mark fades out this far beyond its box, in a view's pixels and as a share of the box."""
@@ -76,6 +78,23 @@ class Surface:
         """The rows of a view that show the part."""
         return used_rows(self.part)
 
+    @property
+    def quarter_turn_px(self) -> float:
+        """The columns between the places where two neighbouring views see one spot."""
+        return self.views.shape[2] * math.pi / 4 / self.part.span
+
+    def height_px(self, y: Coordinate) -> Coordinate:
+        """How far a view's row lies above the part's base, in the frame's pixels."""
+        return (self.views.shape[1] - MARGIN - y) * BINNING
+
+    def angle(self, x: Coordinate) -> Coordinate:
+        """How far a view's column lies round the part from the view's middle, in radians."""
+        return (2 * x / self.views.shape[2] - 1) * self.part.span
+
+    def in_upright_frame(self, view: int, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Where points of a view lie in `frame`."""
+        return project(self.part, view, self.height_px(y), self.angle(x))
+
     def misfit(self, outline: Outline | None) -> str | None:
         """Why the part as a whole rejects, for its shape or for a band all round it, or None."""
         shape = outline and misfit(self.part, outline, self.cage.mm_per_px)
@@ -102,7 +121,7 @@ class Surface:
     def without(self, detections: Sequence[Sequence[Detection]]) -> list[np.ndarray]:
         """The views with each view's detections blanked, both there and where its neighbours see the same place."""
         views = self.views.copy()
-        quarter = views.shape[2] * math.pi / 4 / self.part.span
+        quarter = self.quarter_turn_px
         for view, seen in enumerate(detections):
             for x0, y0, x1, y1 in (detection.box for detection in seen):
                 across, down = (_FRINGE_PX + _FRINGE_SHARE * side for side in (x1 - x0, y1 - y0))
@@ -136,10 +155,9 @@ class Surface:
         return [self._finding(patch) for patch in merged]
 
     def _patch(self, view: int, detection: Detection) -> _Patch:
-        rows, columns = self.views.shape[1:]
         x0, y0, x1, y1 = detection.box
-        low, high = ((rows - MARGIN - y) * self.cage.view_mm_per_px for y in (y1, y0))
-        left, right = (view * math.pi / 2 + (2 * x / columns - 1) * self.part.span for x in (x0, x1))
+        low, high = (self.height_px(y) * self.cage.mm_per_px for y in (y1, y0))
+        left, right = (view * math.pi / 2 + self.angle(x) for x in (x0, x1))
         return _Patch(low, high, left, right, frozenset([view]), (view, detection))
 
     def _join(self, one: _Patch, other: _Patch) -> _Patch | None:
@@ -170,9 +188,8 @@ class Surface:
 
     def in_frame(self, view: int, box: Box) -> Box:
         """Where a box of a view lies in the frame as the camera sent it."""
-        rows, columns = self.views.shape[1:]
-        across, down = np.array(box)[[0, 0, 2, 2]], np.array(box)[[1, 3, 1, 3]]
-        x, y = project(self.part, view, (rows - MARGIN - down) * BINNING, (2 * across / columns - 1) * self.part.span)
+        x0, y0, x1, y1 = box
+        x, y = self.in_upright_frame(view, np.array([x0, x0, x1, x1]), np.array([y0, y1, y0, y1]))
         if self.cage.base in ("top", "left"):
             y = (self.cage.height if self.cage.base == "top" else self.cage.width) - y
         if self.cage.base in ("left", "right"):

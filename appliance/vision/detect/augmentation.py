@@ -17,8 +17,10 @@ import numpy as np
 from appliance.records import Detection
 from appliance.vision.detect.detector import Detector
 from appliance.vision.detect.preprocess import GREY
+from appliance.vision.detect.second_stage import Doubt, Spot, sort_by_doubt
 
-DOUBTFUL, BAR, CERTAIN = 0.58, 0.85, 1.25
+DOUBTFUL = 0.58
+MEAN_SHARE = 0.85
 MOST_SPOTS = 4
 """Bounds the time that a frame can take."""
 _SIDE = 64
@@ -31,27 +33,20 @@ def detect_augmented(detector: Detector, views: Sequence[np.ndarray]) -> tuple[l
     thresholds = detector.bundle.thresholds
     preprocess = detector.bundle.manifest.preprocess
     # A crop is not what the network saw if the bundle resizes or levels each picture as a whole.
-    rejudged = () if preprocess.size or preprocess.level else detector.bundle.rejecting
-    predictions = detector.detect(views, DOUBTFUL * min(thresholds.values()))
-    ranked = [(view, found) for view, seen in enumerate(predictions) for found in seen.detections]
-    ranked.sort(key=lambda pair: -pair[1].score)
-    kept: list[list[Detection]] = [[] for _ in views]
-    doubtful: list[tuple[int, Detection]] = []
-    for rank, (view, found) in enumerate(ranked):
-        share = found.score / thresholds[found.label]
-        unsure = found.label in rejudged and DOUBTFUL <= share < CERTAIN and len(doubtful) < MOST_SPOTS
-        unsure &= share < 1 or max(np.subtract(found.box[2:], found.box[:2])) <= _SIDE  # a crop would miss most of it
-        # A stronger spot in the same crop would lend this one its score.
-        if unsure and not any(view == other and _in_crop(found, stronger) for other, stronger in ranked[:rank]):
-            doubtful.append((view, found))
-        elif share >= 1:
-            kept[view].append(found)
+    most_spots = 0 if preprocess.size or preprocess.level else MOST_SPOTS
+    kept, doubtful, score = sort_by_doubt(detector, views, Doubt(DOUBTFUL, most_spots, _SIDE, _stands_alone))
     looks = detector.detect([crop for view, found in doubtful for crop in _crops(views[view], found)], min_score=0.99)
     means = np.reshape([seen.score for seen in looks], (-1, len(_AUGMENTATIONS))).mean(1).tolist()
     for (view, found), mean in zip(doubtful, means, strict=True):
-        if mean >= BAR * thresholds[found.label]:
+        if mean >= MEAN_SHARE * thresholds[found.label]:
             kept[view].append(replace(found, score=mean))
-    return kept, max(seen.score for seen in predictions)
+    return kept, score
+
+
+def _stands_alone(spot: Spot, stronger: Sequence[Spot]) -> bool:
+    """A stronger spot in the same crop would lend this one its score."""
+    view, found = spot
+    return not any(view == other_view and _in_crop(found, other) for other_view, other in stronger)
 
 
 def _centre(found: Detection) -> tuple[int, int]:

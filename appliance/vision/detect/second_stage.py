@@ -6,10 +6,10 @@ lost. So what it is unsure of, and the frame's strongest candidates, are judged 
 Invariants:
 - A detection that the detector is certain of is kept, and so is one that is too large for a close-up.
 - A spot that gets no second stage is held to the threshold itself.
-- A frame has at most MOST_SPOTS + CandidateS close-ups, which bounds the time that it can take.
+- A frame has at most MOST_SPOTS + CANDIDATES close-ups, which bounds the time that it can take.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -33,6 +33,20 @@ TEMPERATURE = 4
 """Spreads the scores as widely as the detector's, so that a change of threshold means as much to both."""
 
 
+Spot = tuple[int, Detection]
+"""A view's number, and a detection in it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Doubt:
+    """Which spots a second stage takes. `side` is what it sees of one, and `can_tell` is given the stronger spots."""
+
+    least_share: float
+    most_spots: int
+    side: int
+    can_tell: Callable[[Spot, Sequence[Spot]], bool] = lambda spot, stronger: True
+
+
 @dataclass(frozen=True, slots=True)
 class FirstStage:
     """`kept` holds the final detections, by view.
@@ -51,29 +65,36 @@ class FirstStage:
         return np.pad([found.score for found in self.doubtful], (0, len(self.places) - len(self.doubtful)))
 
 
-def run_first_stage(detector: Detector, surface: Surface, most_spots: int = MOST_SPOTS) -> FirstStage:
+def sort_by_doubt(
+    detector: Detector, views: Sequence[np.ndarray], doubt: Doubt
+) -> tuple[list[list[Detection]], list[Spot], float]:
+    """Each view's final detections, the spots that need a second stage, and the detector's highest score."""
     bundle = detector.bundle
-    predictions = detector.detect(list(surface.views), DOUBTFUL * min(bundle.thresholds.values()))
-    seen = [(view, found) for view, prediction in enumerate(predictions) for found in prediction.detections]
-    kept: list[list[Detection]] = [[] for _ in predictions]
-    doubtful: list[Detection] = []
-    spots = []
-    explained = []
-    for view, found in sorted(seen, key=lambda pair: -pair[1].score):
+    predictions = detector.detect(views, doubt.least_share * min(bundle.thresholds.values()))
+    ranked = [(view, found) for view, prediction in enumerate(predictions) for found in prediction.detections]
+    ranked.sort(key=lambda spot: -spot[1].score)
+    kept: list[list[Detection]] = [[] for _ in views]
+    doubtful: list[Spot] = []
+    for rank, (view, found) in enumerate(ranked):
         share = found.score / bundle.thresholds[found.label]
         x0, y0, x1, y1 = found.box
-        certain = share >= (1 if max(x1 - x0, y1 - y0) > SIDE else CERTAIN)
-        rejecting = found.label in bundle.rejecting
-        if rejecting and not certain and share >= DOUBTFUL and len(doubtful) < most_spots:
-            doubtful.append(found)
-            spots.append((view, (x0 + x1) / 2, (y0 + y1) / 2))
+        certain = share >= (1 if max(x1 - x0, y1 - y0) > doubt.side else CERTAIN)
+        unsure = found.label in bundle.rejecting and share >= doubt.least_share and not certain
+        if unsure and len(doubtful) < doubt.most_spots and doubt.can_tell((view, found), ranked[:rank]):
+            doubtful.append((view, found))
         elif share >= 1:
             kept[view].append(found)
-            explained += [(view, *found.box)] * rejecting
-    places = np.vstack(
-        [np.reshape(spots, (-1, 3)), find_candidates(surface, CANDIDATES, np.reshape(explained, (-1, 5)))]
-    )
-    return FirstStage(kept, doubtful, places, max(prediction.score for prediction in predictions))
+    return kept, doubtful, max(prediction.score for prediction in predictions)
+
+
+def run_first_stage(detector: Detector, surface: Surface, most_spots: int = MOST_SPOTS) -> FirstStage:
+    kept, doubtful, score = sort_by_doubt(detector, list(surface.views), Doubt(DOUBTFUL, most_spots, SIDE))
+    rejecting = detector.bundle.rejecting
+    explained = [(view, *found.box) for view, seen in enumerate(kept) for found in seen if found.label in rejecting]
+    spots = [(view, *np.reshape(found.box, (2, 2)).mean(0)) for view, found in doubtful]
+    candidates = find_candidates(surface, CANDIDATES, np.reshape(explained, (-1, 5)))
+    places = np.vstack([np.reshape(spots, (-1, 3)), candidates])
+    return FirstStage(kept, [found for _, found in doubtful], places, score)
 
 
 def box_scales(surface: Surface, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

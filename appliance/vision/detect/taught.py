@@ -18,7 +18,7 @@ from appliance.records import Detection
 from appliance.settings import Settings
 from appliance.vision.cage.gauging import misfit
 from appliance.vision.cage.surface import Surface
-from appliance.vision.cage.unroll import MARGIN, NEUTRAL, project
+from appliance.vision.cage.unroll import NEUTRAL
 from appliance.vision.detect.anomaly import LEVELLED, GoodParts, Scoring, describe
 from appliance.vision.detect.bundle import Bundle
 from appliance.vision.detect.decoders import INPUT, Detections
@@ -26,7 +26,7 @@ from appliance.vision.detect.detector import open_session
 from appliance.vision.detect.framing import PATCH, Framed, Framing
 from appliance.vision.detect.preprocess import GREY
 from appliance.vision.frame_checks import Unusable
-from appliance.vision.settings import BINNING, CageViews, Outline, WholeViews
+from appliance.vision.settings import CageViews, Outline, WholeViews
 
 # The inputs of a bundle that release 0.3.0 taught on whole pictures. Nothing here may change its scores.
 
@@ -57,7 +57,7 @@ def _in_cells(pixels: np.ndarray, most: int, side: int) -> np.ndarray:
     return cv2.resize(pixels, size.tolist(), interpolation=cv2.INTER_AREA if shrink < 0.7 else cv2.INTER_CUBIC)
 
 
-# The decoder of a taught bundle: an anomaly detector fitted to good parts.
+# The bundles of this release.
 
 LABEL = "anomaly"
 THRESHOLD = 0.5
@@ -235,14 +235,13 @@ def _on_picture(heat: np.ndarray, placing: np.ndarray, size: tuple[int, ...]) ->
 def _on_frame(surface: Surface, heats: np.ndarray) -> np.ndarray:
     """The views' heat maps, laid where the camera saw each spot."""
     cage = surface.cage
-    rows = surface.views.shape[1]
+    rows, columns = surface.views.shape[1:]
     down, across = ((np.arange(count) + 0.5) / count for count in heats.shape[1:])
-    heights = (rows * (1 - down[:, None]) - MARGIN) * BINNING
-    angles = (2 * across - 1) * surface.part.span
     sides = np.array([cage.height * cage.width // cage.across, cage.across])
     heat = np.zeros(sides // _FRAME_CELL)
     for view, cells in enumerate(heats):
-        places = np.array(project(surface.part, view, heights, angles)[::-1]) / sides[:, None, None]
+        x, y = surface.in_upright_frame(view, across * columns, down[:, None] * rows)
+        places = np.array([y, x]) / sides[:, None, None]
         np.maximum.at(heat, tuple((places.clip(0, 0.9999).T * heat.shape).T.astype(int)), cells)
     heat = heat[::-1] if cage.base in ("top", "left") else heat
     return np.ascontiguousarray(heat.T if cage.base in ("left", "right") else heat)
