@@ -10,7 +10,7 @@ import click
 import pytest
 
 from appliance.cli import main
-from appliance.stations.table import KINDS
+from appliance.stations import KINDS
 
 PROJECT = Path(__file__).parents[1]
 PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").rglob("*.md"))]

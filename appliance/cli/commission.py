@@ -14,13 +14,15 @@ import click
 
 from appliance.cli.options import given, json_option, threads_option
 from appliance.errors import InputError
+from appliance.stations import KINDS
 
 if TYPE_CHECKING:
-    from appliance.stations.bench import SustainedRate
+    from appliance.runtime.kind import SustainedRate
+    from appliance.runtime.settings import Sections
 
 
 @click.command()
-@click.argument("kind", type=click.Choice(["line", "kiosk", "baggage", "rig"]))
+@click.argument("kind", type=click.Choice([*KINDS, "rig"]))
 @click.option("--model", help="For a line: the bundle to run. The subject and the views are set to fit it.")
 @click.option("--output", type=click.Choice(["controller", "plc", "coils"]), help="For a line: what works the gate.")
 def init_command(kind: str, model: str | None, output: str | None) -> None:
@@ -212,8 +214,6 @@ def io_command(
                 time.sleep(WATCH_POLL_S)
 
 
-ITEMS = {"line": "parts", "kiosk": "people", "baggage": "bags"}
-_BY_SENSOR = {"cage": "line", "camera": "line", "mmwave": "kiosk", "xray": "baggage"}
 _FRAMES = 9
 
 
@@ -234,7 +234,7 @@ def bench_command(context: click.Context, target: str | None, model: str | None,
     changes = {"threads": threads} if given(context, "threads") else {}
     n = None if target or model else _reference_jobs(threads, as_json)
     for each in [target] if n is None else ["line", "kiosk"]:
-        if each is None or each in ITEMS:
+        if each is None or each in KINDS:
             config = _usual_station(each, model).model_copy(update=changes)
             held = _held(config, own=False)
         else:
@@ -244,10 +244,11 @@ def bench_command(context: click.Context, target: str | None, model: str | None,
         if as_json:
             took = held.seconds
             times = {"seconds": took and round(took, 4), "n": took and n and round(took / n, 3)}
-            rate = {"per_minute": held.per_minute, "station": config.kind, "why": held.why}
+            rate = {"per_minute": int(held.per_minute), "station": config.kind, "why": held.why}
             click.echo(json.dumps({"job": f"{config.kind} station", **times, **rate}))
         else:
-            click.echo(f"{config.kind}: this box holds {held.per_minute} {ITEMS[config.kind]} a minute ({held.why})")
+            items = KINDS[config.kind].items
+            click.echo(f"{config.kind}: this box holds {int(held.per_minute)} {items} a minute ({held.why})")
     if n is not None and not as_json:
         click.echo("baggage: no X-ray bundle ships, so name yours with --model")
 
@@ -268,7 +269,7 @@ def _reference_jobs(threads: int, as_json: bool) -> float:
     return times[0][1]
 
 
-def _usual_station(kind: str | None, model: str | None) -> Any:
+def _usual_station(kind: str | None, model: str | None) -> "Sections":
     """The one that `linesift hil KIND --model MODEL` runs."""
     import tempfile
 
@@ -282,7 +283,7 @@ def _usual_station(kind: str | None, model: str | None) -> Any:
     if model is None and kind == "baggage":
         raise InputError("no X-ray bundle ships with linesift. Name yours with --model, or name your station file.")
     bundle = None if model is None else load_bundle(model)
-    made_for = _BY_SENSOR[bundle.origin.sensor] if bundle else None
+    made_for = next((name for name, row in KINDS.items() if bundle and bundle.origin.sensor in row.sensors), None)
     if kind and made_for and (kind == "kiosk") != (made_for == "kiosk"):
         raise InputError(f"{model}: is a bundle for a {made_for} station. Leave out '{kind}'.")
     settings = yaml.safe_load(template(kind or made_for or "line"))
@@ -297,19 +298,19 @@ def _usual_station(kind: str | None, model: str | None) -> Any:
         return load_station(file)
 
 
-def _own_station(file: Path, model: str | None) -> Any:
+def _own_station(file: Path, model: str | None) -> "Sections":
     """As it would run now, after any promotion."""
     from appliance.runtime.overrides import Overrides
     from appliance.sim.rig import model_name
     from appliance.stations.table import load_for_service
 
     if not file.exists():
-        raise InputError(f"is neither a station file nor one of {', '.join(ITEMS)}. Check the name.")
+        raise InputError(f"is neither a station file nor one of {', '.join(KINDS)}. Check the name.")
     written = load_for_service(file)
     return Overrides.load(written).over(written).model_copy(update={"model": model_name(model)} if model else {})
 
 
-def _held(config: Any, own: bool) -> "SustainedRate":
+def _held(config: "Sections", own: bool) -> "SustainedRate":
     from appliance.stations.bench import sustained_rate
 
     return sustained_rate(config, _rendering_seconds() if config.kind == "line" else 0, own)

@@ -111,7 +111,8 @@ def hil_command(
     Exits 1 if too many bad items reach the good side, or if any item gets there without a pass of its own.
     """
     from appliance.sim.scenario import Scenario
-    from appliance.stations.table import KINDS, load_head
+    from appliance.stations import KINDS
+    from appliance.stations.table import load_head
 
     station = None if target in KINDS else Path(target)
     if station is not None and not station.exists():

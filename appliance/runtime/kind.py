@@ -17,6 +17,23 @@ if TYPE_CHECKING:
     from appliance.web.server import OpenSetupPage
 
 
+BUSY = 0.5
+"""The share of its time for which a box may inspect. The rest is for records, kept images and catching up."""
+
+
+@dataclass(frozen=True, slots=True)
+class SustainedRate:
+    """What a box holds for a whole shift. `seconds` is the work on one item, and `why` says what bounds the rate."""
+
+    per_minute: float
+    seconds: float | None
+    why: str
+
+    def on_belt(self, carried: float) -> "SustainedRate":
+        why = f"this belt carries no more; {self.why}, which would allow {self.per_minute:.0f}"
+        return SustainedRate(carried, self.seconds, why) if carried < self.per_minute else self
+
+
 class Driver(Protocol[Config, AnyInspector]):
     """Joins a kind's devices to its state machine. Methods are called on the loop, and refuse with InputError."""
 
@@ -68,6 +85,8 @@ class StationKind(Generic[Config, AnyInspector]):
     """Gives each job's seconds, measured beside the running recipe. Refuses inspectors that would be too slow."""
     check: Callable[[Config], list[str]]
     """Lines for `linesift check`."""
+    sustained_rate: Callable[[Config, Mapping[int, AnyInspector], float, bool], SustainedRate]
+    """For `linesift bench`. It is given the seconds of other work for each item, and whether the belt is the user's."""
     check_shadow: Callable[[Config], str]
     """Loads the shadow candidate, and gives its name."""
     driver: Callable[["Station[Config, AnyInspector]"], Driver[Config, AnyInspector]]

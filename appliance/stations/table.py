@@ -1,13 +1,13 @@
-"""The table of station kinds, and the loading of station files. Only the kind that a file names is imported.
+"""Loads a station file, and the kind that it names. No other kind is imported.
 
-A kind is a folder here with `settings` (its `StationFile` and `TEMPLATE`), `wiring` (its `Wiring`) and `kind`.
+A kind's folder has `settings` (its `StationFile` and `TEMPLATE`), `wiring` (its `Wiring`) and `kind`.
 """
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 from pydantic import ConfigDict, Field
 
@@ -16,19 +16,19 @@ from appliance.journal.settings import JournalSettings
 from appliance.process.resources import budget_threads
 from appliance.runtime.common_settings import CommonSettings
 from appliance.settings import LocalPath, Settings, load_yaml
+from appliance.stations import KINDS
 
 if TYPE_CHECKING:
+    from appliance.inspector import Inspector
     from appliance.runtime.kind import StationKind
     from appliance.runtime.service import Service
     from appliance.runtime.settings import Sections
     from appliance.runtime.wiring import BaseWiring
 
-KINDS = ("line", "kiosk", "baggage")
-
 
 class _Kind(Settings):
     model_config = ConfigDict(extra="ignore")
-    kind: Literal[KINDS]  # type: ignore[valid-type]
+    kind: Literal[tuple(KINDS)]  # type: ignore[valid-type]
 
 
 class _Head(_Kind, CommonSettings):
@@ -75,7 +75,7 @@ def wiring_type(kind: str) -> "type[BaseWiring]":
     return import_module(f"appliance.stations.{kind}.wiring").Wiring
 
 
-def kind_of(config: "Sections") -> "StationKind[Any, Any]":
+def kind_of(config: "Sections") -> "StationKind[Sections, Inspector]":
     return import_module(f"appliance.stations.{config.kind}.kind").KIND
 
 

@@ -4,7 +4,8 @@ from dataclasses import replace
 import pytest
 
 from appliance.errors import InputError
-from appliance.stations.table import KINDS, load_station
+from appliance.stations import KINDS
+from appliance.stations.table import load_station
 from appliance.vision.detect.bundle import Origin, load_bundle
 
 

@@ -1,10 +1,11 @@
 """The baggage station: its timing budget, and how its inspector is opened."""
 
+from collections.abc import Mapping
 from functools import partial
 
 from appliance.errors import InputError
 from appliance.image_formats.pixels import assume_bits
-from appliance.runtime.kind import StationKind
+from appliance.runtime.kind import BUSY, StationKind, SustainedRate
 from appliance.stations import images
 from appliance.stations.baggage.driver import BaggageDriver
 from appliance.stations.baggage.settings import StationFile
@@ -12,6 +13,8 @@ from appliance.vision.frame_checks import Repeats
 from appliance.vision.inspector import ImageInspector
 
 REMEMBERED_PICTURES = 32
+BAG_SHARE = 0.6
+"""Bags come unevenly, so on average they fill only this much of what a belt could carry."""
 
 
 def check(config: StationFile) -> list[str]:
@@ -43,12 +46,20 @@ def timing_budget(config: StationFile, inspect_s: float) -> str:
     return f"timing: a bag's file must be complete {config.belt.deadline_s - needed:.1f} s after the bag comes"
 
 
+def sustained_rate(config: StationFile, inspectors: Mapping[int, ImageInspector], *_: object) -> SustainedRate:
+    took = KIND.check_timing(config, inspectors, None, lambda: None)[0]
+    per_minute = 60 * BUSY / (took + config.source.settle_ms / 1000)
+    rate = SustainedRate(per_minute, took, f"a picture takes {1000 * took:.0f} ms")
+    return rate.on_belt(60 * BAG_SHARE / config.belt.shortest_bag_s)
+
+
 KIND: StationKind[StationFile, ImageInspector] = StationKind(
     open_inspectors=open_inspectors,
     open_for_samples=images.open_for_samples,
     warm_up=images.warm_up,
     check_timing=partial(images.check_timing, timing_budget),
     check=check,
+    sustained_rate=sustained_rate,
     check_shadow=lambda config: images.open_candidate(config).name,
     driver=BaggageDriver,
     image_sidecars=images.image_sidecars,

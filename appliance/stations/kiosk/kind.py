@@ -9,7 +9,7 @@ from appliance.errors import InputError
 from appliance.imaging import plan
 from appliance.inspector import Pace
 from appliance.process.resources import swap_leak
-from appliance.runtime.kind import StationKind
+from appliance.runtime.kind import BUSY, StationKind, SustainedRate
 from appliance.stations.kiosk.booth import Booth
 from appliance.stations.kiosk.driver import KioskDriver, open_candidate
 from appliance.stations.kiosk.inspector import ScanInspector
@@ -23,6 +23,8 @@ _UNSEEN_CROSSING = (
 )
 SAMPLE_SUMS = 3e8
 """Voxels times positions in the sample from which the exact sum's time is estimated."""
+WALK_S = 3.0
+"""For a person to step into a booth and out again."""
 
 
 def check(config: StationFile) -> list[str]:
@@ -68,6 +70,13 @@ def check_timing(
     if HEADROOM * late > config.timing.verdict_s:
         raise _too_late(inspector, config, late)
     return {0: late}
+
+
+def sustained_rate(config: StationFile, inspectors: Mapping[int, ScanInspector], *_: object) -> SustainedRate:
+    late = check_timing(config, inspectors, None, lambda: None)[0]
+    standing_s = config.timing.pose_s + config.timing.scan_s
+    why = f"{standing_s:g} s to pose and scan, {late:.1f} s to the verdict, {WALK_S:g} s to walk"
+    return SustainedRate(60 / (standing_s + late / BUSY + WALK_S), late, why)
 
 
 def warm_up(inspector: ScanInspector, config: StationFile) -> float:
@@ -130,6 +139,7 @@ KIND: StationKind[StationFile, ScanInspector] = StationKind(
     warm_up=lambda config, inspectors: {0: warm_up(inspectors[0], config)},
     check_timing=check_timing,
     check=check,
+    sustained_rate=sustained_rate,
     check_shadow=lambda config: open_candidate(config).name,
     driver=KioskDriver,
     release_outputs=_release_outputs,

@@ -1,10 +1,11 @@
 """The line station: its timing budget, and how its inspectors and devices are opened."""
 
+from collections.abc import Mapping
 from functools import partial
 from math import ceil, floor
 
 from appliance.errors import InputError
-from appliance.runtime.kind import StationKind
+from appliance.runtime.kind import BUSY, StationKind, SustainedRate
 from appliance.runtime.station import Station
 from appliance.stations import images
 from appliance.stations.line.driver import LineDriver
@@ -17,6 +18,9 @@ from appliance.vision.settings import CageViews
 TRANSFER_S = 0.03
 """Allowed for a frame's way in and a verdict's way out."""
 HEADROOM = 1.25
+PART_SHARE = 0.85
+"""Parts come unevenly, so on average they fill only this much of what a belt could carry."""
+BENCH_RUNS = 15
 
 
 def check(config: StationFile) -> list[str]:
@@ -62,6 +66,18 @@ def timing_budget(config: StationFile, inspect_s: float) -> list[str]:
     ]
 
 
+def sustained_rate(
+    config: StationFile, inspectors: Mapping[int, ImageInspector], beside_s: float, own_belt: bool
+) -> SustainedRate:
+    took = max(each.seconds(BENCH_RUNS) for each in inspectors.values())
+    rate = SustainedRate(60 * BUSY / (took + beside_s), took, f"a frame takes {1000 * took:.0f} ms")
+    if not own_belt:
+        return rate
+    spaced = config.belt.model_copy(update={"pitch_mm": config.belt.speed_mm_s * 60 / rate.per_minute})
+    timing_budget(config.model_copy(update={"belt": spaced}), took)
+    return rate.on_belt(60 * PART_SHARE / config.belt.period_s)
+
+
 def open_driver(station: Station[StationFile, ImageInspector]) -> LineDriver:
     config = station.recipe.config
     source = config.camera.open()
@@ -99,6 +115,7 @@ KIND: StationKind[StationFile, ImageInspector] = StationKind(
     warm_up=images.warm_up,
     check_timing=partial(images.check_timing, timing_budget),
     check=check,
+    sustained_rate=sustained_rate,
     check_shadow=lambda config: images.open_candidate(config).name,
     driver=open_driver,
     image_sidecars=images.image_sidecars,
