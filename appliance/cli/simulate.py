@@ -178,21 +178,34 @@ def sim_command() -> None:
     "--defect-share", type=click.FloatRange(0, 1), help="Write one unsplit folder of parts as on a line. 0: all good."
 )
 @click.option("--whole-frames", is_flag=True, help="Write the camera's frames, not four views a part.")
+@click.option("--heads", is_flag=True, help="Write the cases' heads, seen end-on, with their primers' defects.")
 def dataset(
-    kind: str, items: int, seed: int, out: Path, defect_share: float | None, whole_frames: bool, **product: str | None
+    kind: str,
+    items: int,
+    seed: int,
+    out: Path,
+    defect_share: float | None,
+    whole_frames: bool,
+    heads: bool,
+    **product: str | None,
 ) -> None:
     """Write a labelled VOC folder, split by item into train and val. The options from --shape on are a line's."""
     from appliance.files import new_folder
 
     chosen = {key: value for key, value in product.items() if value is not None}
-    if kind == "kiosk" and (chosen or whole_frames or defect_share is not None):
+    if kind == "kiosk" and (chosen or whole_frames or heads or defect_share is not None):
         raise InputError("a kiosk's data set takes only --items, --seed and --out. Leave out the other options.")
+    if heads and chosen.keys() - {"shape", "finish"}:
+        raise InputError("--lamps, --background and --defects are for the cage. Leave them out with --heads.")
     with new_folder(out):
         if kind == "line":
             from appliance.sim.cartridges.catalogue import Product
-            from appliance.sim.cartridges.dataset import write_dataset
+            from appliance.sim.cartridges.dataset import write_dataset, write_heads
 
-            write_dataset(out, items, seed, Product.named(chosen), defect_share, whole_frames)
+            if heads:
+                write_heads(out, items, seed, Product.named(chosen), defect_share)
+            else:
+                write_dataset(out, items, seed, Product.named(chosen), defect_share, whole_frames)
         else:
             from appliance.sim.people import dataset as people
 

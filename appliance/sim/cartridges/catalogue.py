@@ -8,7 +8,8 @@ from pydantic import BeforeValidator, Field, ValidationError, ValidationInfo, fi
 
 from appliance.errors import InputError
 from appliance.settings import Settings
-from appliance.sim.cartridges.parts import BRASS, CASE, COPPER, Cartridges, Finish, Shape
+from appliance.sim.cartridges.heads import Heads
+from appliance.sim.cartridges.parts import BRASS, CASE, COPPER, LINE_STREAM, Cartridges, Finish, Shape
 
 SHAPES: dict[str, Shape] = {
     "case": CASE,
@@ -76,8 +77,16 @@ class Product(Settings):
         """Whether the cage's default look may fail to find these parts."""
         return self.background == "backlight" or not set(self.finish).isdisjoint(POLISHED)
 
+    @property
+    def finishes(self) -> tuple[Finish, ...]:
+        return tuple((FINISHES | POLISHED)[name] for name in self.finish)
+
+    def heads(self, seed: int, defect_share: float, stream: int = LINE_STREAM) -> Heads:
+        """What a camera that faces these parts' bases sees. Their defects are drawn apart from those of `supply`."""
+        return Heads(seed, defect_share, diameter_mm=self.outline[0][1], finishes=self.finishes, stream=stream)
+
     def supply(self, seed: int, defect_share: float, misfit_share: float = 0.0, **rest: Any) -> Cartridges:
-        finishes = tuple((FINISHES | POLISHED)[name] for name in self.finish)
+        finishes = self.finishes
         light: dict[str, Any] = {"lamps": self.lamps or "bars", "backlight": self.background == "backlight"}
         return Cartridges(
             seed, defect_share, misfit_share, shape=self.outline, finishes=finishes, kinds=self.defects, **light, **rest

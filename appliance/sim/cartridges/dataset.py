@@ -13,6 +13,7 @@ from appliance.learn.datasets.folder import write_origin
 from appliance.learn.datasets.voc import write_voc
 from appliance.progress import progress
 from appliance.records import Box
+from appliance.sim.cartridges import heads
 from appliance.sim.cartridges.catalogue import FINISHES, SHAPES, STANDARD, Product
 from appliance.sim.cartridges.parts import (
     FAINT_SIGMAS,
@@ -70,7 +71,7 @@ def write_dataset(
                 "val": product.supply(batch, 0.5, stream=VAL_STREAM),
                 "": product.supply(batch, defect_share or 0, stream=TRAINING_SET_STREAM),
             }
-        split = "" if defect_share is not None else "val" if item % VAL_EVERY == 1 else "train"
+        split = _split(item, defect_share)
         part = supplies[split].part(item)
         frame = supplies[split].render(part)
         if product.needs_teaching:
@@ -84,6 +85,25 @@ def write_dataset(
         else:
             for view in range(VIEWS):
                 write_voc(out / split, f"{item:06}-{view}", surface.views[view], seen[view], simulated=True)
+
+
+def write_heads(
+    out: Path, items: int, seed: int, product: Product = STANDARD, defect_share: float | None = None
+) -> None:
+    """A head camera's frames, half of them defective. With a `defect_share`, all lie in `out` itself."""
+    camera = {"sensor": "camera", "subject": heads.SUBJECT, "mm_per_px": heads.MM_PER_PX}
+    write_origin(out, ORIGIN.model_copy(update=camera))
+    supply = product.heads(seed, 0.5 if defect_share is None else defect_share, TRAINING_SET_STREAM)
+    for item in progress(range(items), "rendering", "part"):
+        head = supply.part(item)
+        boxes = [(head.defect, head.box)] if head.defect else []
+        write_voc(out / _split(item, defect_share), f"{item:06}", supply.render(head), boxes, simulated=True)
+
+
+def _split(item: int, defect_share: float | None) -> str:
+    if defect_share is not None:
+        return ""
+    return "val" if item % VAL_EVERY == 1 else "train"
 
 
 def _shown(supply: Cartridges, part: TurnedPart) -> list[tuple[str, Box]]:

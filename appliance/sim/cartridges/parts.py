@@ -222,8 +222,8 @@ class Cartridges:
                 _blemish(random, length) for _ in range(1 + random.poisson(20 if self._for_training else 4))
             ),
             misfit=misfit,
-            offset_mm=_in_disc(random, MAX_OFFSET_MM),
-            tilt=_in_disc(random, math.radians(MAX_TILT_DEG)),
+            offset_mm=_pair(in_disc(random, MAX_OFFSET_MM)),
+            tilt=_pair(in_disc(random, math.radians(MAX_TILT_DEG))),
             lift_mm=random.uniform(-1, 1),
             lamp=float(1 + drift + random.normal(0, 0.01)),
         )
@@ -283,10 +283,12 @@ def _log_uniform(random: np.random.Generator, low: float, high: float) -> float:
     return low * (high / low) ** random.random()
 
 
-def _in_disc(random: np.random.Generator, radius: float) -> tuple[float, float]:
-    reach = radius * math.sqrt(random.random())
-    bearing = random.uniform(0, 2 * math.pi)
-    return reach * math.cos(bearing), reach * math.sin(bearing)
+def in_disc(random: np.random.Generator, radius: float) -> complex:
+    return cmath.rect(radius * math.sqrt(random.random()), random.uniform(0, 2 * math.pi))
+
+
+def _pair(point: complex) -> tuple[float, float]:
+    return point.real, point.imag
 
 
 def _mark(random: np.random.Generator, length: float, label: str, size: float, contrast: float, **form: float) -> Mark:
