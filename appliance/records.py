@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 import numpy as np
@@ -66,12 +66,16 @@ class Finding:
 
 @dataclass(frozen=True, slots=True)
 class InspectionResult:
-    """A verdict and its grounds. `score` is the detector's highest before any threshold."""
+    """A verdict and its grounds. `score` is the detector's highest before any threshold.
+
+    `dimensions` has the value in mm of each one that was measured, by name.
+    """
 
     verdict: Verdict
     reason: str = ""
     findings: tuple[Finding, ...] = ()
     score: float | None = None
+    dimensions: dict[str, float] = field(default_factory=dict)
 
     @classmethod
     def fault(cls, reason: str) -> "InspectionResult":

@@ -100,7 +100,8 @@ def journal_command(file: Path, last: int | None, as_json: bool, as_csv: bool, *
         elif task == "review":
             _show(_review(path, given["review"], given["truth"], given["boxes"]), as_json)
         elif as_csv:
-            _show_csv(_rows(reader, task, search, None, last), task == "events", search, given["semicolons"])
+            rows = _rows(reader, task, search, None, last)
+            _show_csv(rows, task == "events", search, given["semicolons"], reader.dimension_names())
         else:
             _show(
                 _rows(reader, task, search, given["job"], last or (None if as_json or search.lot else SHOWN)), as_json
@@ -188,10 +189,10 @@ def _show(rows: "Iterable[Row]", as_json: bool) -> None:
     _write(f"{json.dumps(plain(row)) if as_json else text_line(row)}\n" for row in rows)
 
 
-def _show_csv(rows: "Iterable[Row]", events: bool, search: "Search", semicolons: bool) -> None:
+def _show_csv(rows: "Iterable[Row]", events: bool, search: "Search", semicolons: bool, dimensions: list[str]) -> None:
     from appliance.journal.formats import csv_lines
 
-    _write(csv_lines(rows, events, semicolons, search.samples))
+    _write(csv_lines(rows, events, semicolons, search.samples, dimensions))
 
 
 def _write(lines: Iterable[str]) -> None:

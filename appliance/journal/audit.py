@@ -23,9 +23,12 @@ def masked(text: str) -> str:
 
 
 def without_secrets(value: Any) -> Any:
-    """Settings, as JSON values."""
+    """Settings, as JSON values. A section is no secret, whatever a user has named it."""
     if isinstance(value, dict):
-        return {key: MASK if each and _SECRET_KEY.search(key) else without_secrets(each) for key, each in value.items()}
+        secrets = {
+            key for key, each in value.items() if each and not isinstance(each, dict) and _SECRET_KEY.search(key)
+        }
+        return {key: MASK if key in secrets else without_secrets(each) for key, each in value.items()}
     if isinstance(value, list):
         return [without_secrets(each) for each in value]
     return masked(value) if isinstance(value, str) else value

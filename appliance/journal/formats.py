@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from pathlib import Path
@@ -15,7 +15,7 @@ from appliance.journal.schema import Event, Gap, Record, time_of
 Row = Record | Gap | Event | KeptImage
 RECORD_COLUMNS = (
     *("type", "time", "epoch", "item", "verdict", "reason", "classes", "score", "latency_ms", "lot", "tag", "frame"),
-    *("job", "model", "checksum", "setup", "sample", "last_item", "utc"),
+    *("job", "model", "checksum", "setup", "sample", "last_item", "utc", "job_name"),
 )
 EVENT_COLUMNS = ("time", "epoch", "kind", "actor", "text", "utc")
 _TYPES = {Record: "item", Gap: "gap", Event: "event", KeptImage: "image"}
@@ -63,17 +63,23 @@ def _guarded(text: str) -> str:
 
 
 def csv_lines(
-    rows: Iterable[Row], events: bool = False, semicolons: bool = False, samples: bool = False
+    rows: Iterable[Row],
+    events: bool = False,
+    semicolons: bool = False,
+    samples: bool = False,
+    dimensions: Sequence[str] = (),
 ) -> Iterator[str]:
     """To be written as UTF-8, which the first line's byte order mark tells Excel.
 
-    A challenge's samples are left out unless asked for, because a spreadsheet's rows get counted.
+    A challenge's samples are left out unless asked for, because a spreadsheet's rows get counted. Each of
+    `dimensions` gets a column.
     """
     line = csv.writer(SimpleNamespace(write=str), delimiter=";" if semicolons else ",").writerow  # gives what it writes
-    yield "\ufeff" + line(EVENT_COLUMNS if events else RECORD_COLUMNS)
+    point = "," if semicolons else "."
+    yield "\ufeff" + line(EVENT_COLUMNS if events else [*RECORD_COLUMNS, *(cell(f"{name}_mm") for name in dimensions)])
     for row in rows:
         if samples or _type(row) != "challenge":
-            yield line(_cells(row, "," if semicolons else "."))
+            yield line(_cells(row, point) + ([] if events else _dimension_cells(row, dimensions, point)))
 
 
 def text_line(row: Row) -> str:
@@ -91,6 +97,8 @@ def text_line(row: Row) -> str:
         else:
             words += [row.sample and f"(challenge: {row.sample})", row.tag and f"[{row.tag}]"]
         words.append(row.reason or ", ".join(f"{finding.label} {finding.score:.2f}" for finding in row.findings))
+        if isinstance(row, Record):
+            words += [f"{name}={value:.4f}" for name, value in row.dimensions.items()]
     line = " ".join([f"{time_of(row).astimezone():%F %T.%f}"[:-3], *filter(None, words)]).rstrip()
     return "".join(letter if letter.isprintable() else "?" for letter in line)
 
@@ -140,7 +148,13 @@ def _cells(row: Row, point: str) -> list[Any]:
         *_of_setup(row.job, row.model, row.checksum, row.setup, row.sample),
         None,
         utc,
+        cell(row.job_name),
     ]
+
+
+def _dimension_cells(row: Row, names: Sequence[str], point: str) -> list[str | None]:
+    measured = row.dimensions if isinstance(row, Record) else {}
+    return [f"{measured[name]:.4f}".replace(".", point) if name in measured else None for name in names]
 
 
 @lru_cache(maxsize=16)

@@ -20,7 +20,7 @@ from appliance.errors import InputError
 from appliance.journal import disk, schema
 from appliance.journal.audit import storable, without_secrets
 from appliance.journal.disk import Beside
-from appliance.journal.schema import Event, Gap, Memo, Record, time_of, to_date, to_ms, unpack_findings
+from appliance.journal.schema import Event, Gap, Limits, Memo, Record, time_of, to_date, to_ms, unpack_findings
 from appliance.records import OTHER, Verdict, cause_classes
 
 # A search, and the index that answers it in order, so that no query sorts or reads more rows than it must.
@@ -118,7 +118,7 @@ def where(terms: dict[str, Any]) -> tuple[str, list[Any]]:
 
 # Searches a journal, beside a running station or after it.
 
-__all__ = ["EVERYTHING", "Event", "Gap", "JournalReader", "Memo", "Record", "Search"]
+__all__ = ["EVERYTHING", "Event", "Gap", "JournalReader", "Limits", "Memo", "Record", "Search"]
 
 PAGE = 5000
 _VERDICTS = {verdict.value: verdict for verdict in Verdict}
@@ -126,6 +126,7 @@ _RECORD = (
     "epoch, item, items.at, verdict, findings, reason, score, latency_ms, tag, frame, lot, "
     "model, checksum, job, setup, samples.name"
 )
+_SINCE_VERSION_3 = ("job_name", "dimensions")
 _JOINS = " CROSS JOIN setups ON setups.id = setup LEFT JOIN samples ON samples.id = items.id"
 _GAP = "epoch, first, last, since, until, reason"
 
@@ -146,6 +147,7 @@ class JournalReader:
             self._db.create_function("unexplained", 2, _unexplained, deterministic=True)
             if version == 1:
                 self._db.executescript(schema.STAND_INS)
+            self._columns = ", ".join([_RECORD, *(name if version >= 3 else "NULL" for name in _SINCE_VERSION_3)])
         except sqlite3.Error as error:
             raise self._unreadable(error) from None
         if timeout_s is not None:
@@ -164,7 +166,7 @@ class JournalReader:
         """Oldest first; only the newest `last` of them, if that is given."""
         way = plan(self._narrowed(search))
         terms = way.terms | ({"samples.id IS NULL": ()} if search.of_product else {})
-        rows = self._in_order(self._db, _RECORD, way.source + _JOINS, terms, (way.key, way.id), last)
+        rows = self._in_order(self._db, self._columns, way.source + _JOINS, terms, (way.key, way.id), last)
         return map(_record, rows)
 
     def accounts(self, search: Search = EVERYTHING, last: int | None = None) -> Iterator[Record | Gap]:
@@ -176,7 +178,7 @@ class JournalReader:
         return heapq.merge(rows, gaps, key=time_of)
 
     def record(self, epoch: int, item: int) -> Record | None:
-        query = f"SELECT {_RECORD} FROM items{_JOINS} WHERE epoch = ? AND item = ?"
+        query = f"SELECT {self._columns} FROM items{_JOINS} WHERE epoch = ? AND item = ?"
         row = self._db.execute(query, (epoch, item)).fetchone() if schema.is_id(epoch, item) else None
         return row and _record(row)
 
@@ -281,6 +283,18 @@ class JournalReader:
             raise InputError(f"{self.path}: has no setup {setup}. Take the number from a record's 'setup'.")
         return without_secrets(json.loads(row[0]))
 
+    def limits(self, setup: int) -> dict[str, Limits]:
+        """The dimensions that the records with this `setup` were held to, in the station file's order."""
+        job, text = self._db.execute("SELECT job, settings FROM setups WHERE id = ?", (setup,)).fetchone()
+        settings = json.loads(text)
+        dimensions = settings.get("jobs", {}).get(job, settings).get("dimensions", {})
+        return {name: Limits(each.get("min_mm"), each.get("max_mm")) for name, each in dimensions.items()}
+
+    def dimension_names(self) -> list[str]:
+        """Of every job that has a record, in the order in which they first came."""
+        setups = self._db.execute("SELECT id FROM setups ORDER BY id").fetchall()
+        return list(dict.fromkeys(name for (setup,) in setups for name in self.limits(setup)))
+
     def settings_ever_named(self, text: str) -> bool:
         """Whether `text` is in the settings of any record, or in an audited change of settings."""
         query = (
@@ -299,7 +313,7 @@ class JournalReader:
 
     def records_after(self, row: int, most: int) -> list[tuple[int, Record]]:
         """In the order of writing, each with its number in that order."""
-        query = f"SELECT items.id, {_RECORD} FROM items{_JOINS} WHERE items.id > ? ORDER BY items.id LIMIT ?"
+        query = f"SELECT items.id, {self._columns} FROM items{_JOINS} WHERE items.id > ? ORDER BY items.id LIMIT ?"
         return [(row, _record(rest)) for row, *rest in self._db.execute(query, (row, most)).fetchall()]
 
     def gaps_after(self, row: int, most: int) -> list[tuple[int, Gap]]:
@@ -388,7 +402,9 @@ def _unexplained(reason: str, findings: str | None) -> bool:
 
 def _record(row: Any) -> Record:
     epoch, item, at, verdict, findings = row[:5]
-    return Record._make((epoch, item, to_date(at), _VERDICTS[verdict], unpack_findings(findings), *row[5:]))
+    dimensions = json.loads(row[-1]) if row[-1] else {}
+    head = (epoch, item, to_date(at), _VERDICTS[verdict], unpack_findings(findings))
+    return Record._make((*head, *row[5:-1], dimensions))
 
 
 def _gap(row: Any) -> Gap:

@@ -59,6 +59,10 @@ VERSIONS = (
         (SELECT coalesce(max(id), 0) FROM events), page_count * page_size, NULL, 0
         FROM pragma_page_count, pragma_page_size
     """,
+    """
+    ALTER TABLE items ADD COLUMN dimensions TEXT;
+    ALTER TABLE setups ADD COLUMN job_name TEXT
+    """,
 )
 STAND_INS = """
     PRAGMA temp_store = MEMORY;
@@ -195,7 +199,16 @@ class Record(NamedTuple):
     checksum: str
     job: str | None
     setup: int
-    sample: str | None = None
+    sample: str | None
+    job_name: str | None
+    dimensions: dict[str, float]
+
+
+class Limits(NamedTuple):
+    """A dimension's tolerance. Either side may be open."""
+
+    min_mm: float | None
+    max_mm: float | None
 
 
 @dataclass(frozen=True, slots=True)

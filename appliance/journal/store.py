@@ -32,6 +32,7 @@ class BootSetup:
     checksum: str
     job: str | None
     settings: str
+    job_name: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -243,11 +244,12 @@ class Store:
             pruner.forget_item(self._db, self.epoch, item)
         self._recorded = max(self._recorded, item)
         (row,) = self._db.execute(
-            "INSERT INTO items VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING id",
+            "INSERT INTO items VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING id",
             (
                 *(self.epoch, item, entry.at, entry.tag, entry.frame, entry.lot and audit.storable(entry.lot)),
                 *(self._setup(entry.setup), inspection.verdict.value, audit.masked(inspection.reason)),
                 *(_real(inspection.score), _real(entry.result.latency_ms), pack_findings(inspection.findings)),
+                to_json(inspection.dimensions) if inspection.dimensions else None,
             ),
         ).fetchone()
         labels = {finding.label for finding in inspection.findings}
@@ -267,7 +269,7 @@ class Store:
         if setup not in self._setups:
             fields = astuple(replace(setup, settings=to_json(audit.without_secrets(json.loads(setup.settings)))))
             digest = hashlib.sha256(json.dumps(fields).encode()).hexdigest()
-            self._db.execute("INSERT OR IGNORE INTO setups VALUES (NULL, ?, ?, ?, ?, ?)", (digest, *fields))
+            self._db.execute("INSERT OR IGNORE INTO setups VALUES (NULL, ?, ?, ?, ?, ?, ?)", (digest, *fields))
             (self._setups[setup],) = self._db.execute("SELECT id FROM setups WHERE digest = ?", (digest,)).fetchone()
         return self._setups[setup]
 

@@ -141,7 +141,8 @@ def _page(name: str, find: Callable[[Search, int], Iterable[Record | Event]], te
 
 def _csv(journal: Path, terms: _Exported) -> Generator[str, None, None]:
     with JournalReader(journal) as reader:
-        lines = csv_lines(reader.accounts(terms.search()), semicolons=terms.semicolons)
+        rows = reader.accounts(terms.search())
+        lines = csv_lines(rows, semicolons=terms.semicolons, dimensions=reader.dimension_names())
         while text := "".join(islice(lines, CHUNK_LINES)):
             yield text
 

@@ -318,7 +318,7 @@ def _commonest(counts: Counter[str]) -> dict[str, int]:
 
 
 def _facts(record: Record, kept: KeptImage | None) -> dict[str, Any]:
-    inspection = InspectionResult(record.verdict, record.reason, record.findings, record.score)
+    inspection = InspectionResult(record.verdict, record.reason, record.findings, record.score, record.dimensions)
     facts = describe(record.epoch, record.item, inspection, record.at, record.lot or "")
     if kept is None:
         return facts
