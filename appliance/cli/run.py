@@ -171,14 +171,14 @@ WAIT_S = 30
 def page_command(file: Path, screen: str | None, launcher: Path | None, look_only: bool, as_json: bool) -> None:
     """Print the address and the tokens of a running station's pages."""
     from appliance.stations.table import load_head
-    from appliance.web.pages import BY_KIND
+    from appliance.web.pages import screens_of
     from appliance.web.tokens import read_tokens, token_path, write_private
 
     config = load_head(file)
     if not config.web.enabled:
         raise InputError(f"{file}: web.enabled is false, so there is no page. Remove that line, and reload.")
-    if (path := f"/{screen or ''}") not in BY_KIND[config.kind]:
-        screens = ", ".join(known[1:] for known in BY_KIND[config.kind] if known != "/")
+    if (path := f"/{screen or ''}") not in screens_of(config.kind):
+        screens = ", ".join(known[1:] for known in screens_of(config.kind) if known != "/")
         raise InputError(f"--screen {screen}: a {config.kind} has no such page. Give one of {screens}, or none.")
     address = _address(file, config.journal.path) + path
     tokens = read_tokens(token_path(config.web, config.journal.path))

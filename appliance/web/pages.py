@@ -18,12 +18,17 @@ SCREENS = frozenset(path for screens in BY_KIND.values() for path in screens)
 _SHELL = Path(__file__).with_name("shell.html").read_text(encoding="utf-8")
 
 
+def screens_of(kind: str) -> dict[str, str]:
+    """By path. A kind with no page of its own opens on its journal."""
+    return BY_KIND.get(kind, {"/": "journal", **_RECORDS})
+
+
 def page(screen: str, status: int = 200) -> Response:
     return HTMLResponse(_SHELL.replace("{screen}", screen), status)
 
 
 def page_routes(kind: str) -> list[BaseRoute]:
     async def show(request: Request) -> Response:
-        return page(BY_KIND[kind][request.scope["path"]])
+        return page(screens_of(kind)[request.scope["path"]])
 
-    return [*(Route(path, show) for path in BY_KIND[kind]), Mount("/static", StaticFiles(directory=STATIC))]
+    return [*(Route(path, show) for path in screens_of(kind)), Mount("/static", StaticFiles(directory=STATIC))]

@@ -66,7 +66,7 @@ export async function frame({ content, show = () => {}, buttons = [], everyMs = 
       el("li", { class: warning && "warning" }, el("b", {}, topic), text)));
     if (status.kind) {
       draw(name, status.name || status.kind);
-      draw(links, LINKS[kind], (all) => Object.entries(all).map(([href, text]) =>
+      draw(links, LINKS[kind] ?? RECORDS, (all) => Object.entries(all).map(([href, text]) =>
         el("a", { href, "aria-current": [location.pathname, `/${document.body.dataset.screen}`].includes(href) && "page" }, text)));
       draw(facts, { Lot: status.lot, Job: status.jobs.length > 1 && `${status.job}`, Model: status.model }, (all) =>
         Object.entries(all).map(([label, value]) => !!value && el("span", {}, `${label} `, el("b", {}, value))));
