@@ -32,6 +32,11 @@ Verb = Literal[
 ]
 
 
+def job_label(number: int | str, name: str | None) -> str:
+    """How a job is shown to a person."""
+    return f"{number} ({name})" if name else str(number)
+
+
 @dataclass(frozen=True, slots=True)
 class Notice:
     """A line under the state, for as long as it is sent. `topic` is drift, challenge, shadow, reload and the like."""
@@ -70,6 +75,8 @@ class Status:
     buzzer: bool = False
     job: int = 0
     jobs: tuple[int, ...] = (0,)
+    job_name: str = ""
+    job_names: dict[int, str] = field(default_factory=dict)
     lot: str = ""
     model: str = ""
     checksum: str = ""
@@ -123,7 +130,8 @@ class Command(Settings):
     actor: str = Field(default="", max_length=128)
     epoch: int | None = None
     item: int | None = None
-    job: int | None = None
+    job: int | str | None = None
+    """Its number or its name."""
     sent: float | None = None
     """Stamped by the client, so that a station which was frozen refuses a command that has waited too long."""
 

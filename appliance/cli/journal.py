@@ -59,7 +59,7 @@ def _boxes(context: click.Context, option: click.Parameter, texts: tuple[str, ..
 @click.option("--tag", help="The outside's id: a controller's count, a PLC's item id, a file's name.")
 @click.option("--epoch", type=click.IntRange(1, 2**62), help="Only this boot.")
 @click.option("--samples", is_flag=True, help="Only the parts of challenge tests, which are no product.")
-@click.option("--job", type=click.IntRange(0, 2**62), help="Of kept images, only this job's.")
+@click.option("--job", help="Of kept images, only those of the job with this name or number.")
 @click.option(
     "--last", type=click.IntRange(1, 10**6), help=f"Only the newest N. [default: {SHOWN} as text with no --lot]"
 )
@@ -88,6 +88,7 @@ def journal_command(file: Path, last: int | None, as_json: bool, as_csv: bool, *
     with JournalReader(path) as reader:
         if task in ("images", "review", "export", "export_frames") and reader.kind() == "kiosk":
             raise InputError(f"{file}: is a kiosk's, which keeps no image. Train it on scans of a phantom.")
+        job = None if given["job"] is None else reader.job_number(given["job"])
         if task == "setup":
             click.echo(json.dumps(reader.settings(given["setup"]), indent=None if as_json else 2))
         elif task == "summary":
@@ -96,16 +97,14 @@ def journal_command(file: Path, last: int | None, as_json: bool, as_csv: bool, *
         elif task == "classes":
             _say(reader.classes(search), as_json)
         elif task in ("export", "export_frames"):
-            _say(_export(path, search, given["job"], last, given[task], labelled=task == "export"), as_json)
+            _say(_export(path, search, job, last, given[task], labelled=task == "export"), as_json)
         elif task == "review":
             _show(_review(path, given["review"], given["truth"], given["boxes"]), as_json)
         elif as_csv:
             rows = _rows(reader, task, search, None, last)
             _show_csv(rows, task == "events", search, given["semicolons"], reader.dimension_names())
         else:
-            _show(
-                _rows(reader, task, search, given["job"], last or (None if as_json or search.lot else SHOWN)), as_json
-            )
+            _show(_rows(reader, task, search, job, last or (None if as_json or search.lot else SHOWN)), as_json)
 
 
 def _journal(file: Path) -> Path:

@@ -34,7 +34,9 @@ if TYPE_CHECKING:
 @click.option(
     "--station", type=click.Path(path_type=Path), help="Take the views, region, scale and subject from this file."
 )
-@click.option("--job", type=int, help="The job of --station whose subject to take.  [default: the file's]")
+@click.option(
+    "--job", help="The job of --station, by name or number, whose views and subject to take.  [default: the file's]"
+)
 @click.option(
     "--false-rejects",
     type=click.FloatRange(0.0001, 0.5),
@@ -50,7 +52,7 @@ def teach_command(
     data: Path,
     out: Path,
     station: Path | None,
-    job: int | None,
+    job: str | None,
     false_rejects: float | None,
     patches: int,
     threads: int,
@@ -107,14 +109,15 @@ def teach_command(
         click.echo(f"To start a new file: {start} > station.yaml")
 
 
-def _of_station(station: Path, job: int | None) -> tuple["CageViews | WholeViews", dict[str, str]]:
+def _of_station(station: Path, job: str | None) -> tuple["CageViews | WholeViews", dict[str, str]]:
     from appliance.stations.table import load_station, naming
 
     config = load_station(station)
     if not hasattr(config, "views"):
         raise InputError(f"{station}: is a {config.kind} station, which cannot be taught. Use 'linesift train'.")
     with naming(station):
-        return config.views, {"subject": config.numbered(config.first_job if job is None else job).subject}
+        chosen = config.numbered(job)
+    return chosen.views, {"subject": chosen.subject}
 
 
 _SHARE = click.FloatRange(0, 1)

@@ -172,9 +172,9 @@ def _words(inspection: dict[str, Any]) -> str:
 @click.command()
 @click.argument("station", type=click.Path(path_type=Path))
 @click.argument("bundle", required=False)
-@click.option("--job", type=int, help="The job that it is for. The default is the shadow's, or 0.")
+@click.option("--job", metavar="NAME|NUMBER", help="The job that it is for. The default is the shadow's, or 0.")
 @json_option
-def promote_command(station: Path, bundle: str | None, job: int | None, as_json: bool) -> None:
+def promote_command(station: Path, bundle: str | None, job: str | None, as_json: bool) -> None:
     """Make BUNDLE, or the shadow candidate, the live one, if it passes the checks and the challenge.
 
     The station may be running or stopped, and its file is not changed. Exits 1 if the bundle is refused.
@@ -189,9 +189,9 @@ def promote_command(station: Path, bundle: str | None, job: int | None, as_json:
 
 @click.command()
 @click.argument("station", type=click.Path(path_type=Path))
-@click.option("--job", type=int, help="Undo this job's last promotion, and not the last of all.")
+@click.option("--job", metavar="NAME|NUMBER", help="Undo this job's last promotion, and not the last of all.")
 @json_option
-def rollback_command(station: Path, job: int | None, as_json: bool) -> None:
+def rollback_command(station: Path, job: str | None, as_json: bool) -> None:
     """Go back to the bundle from before the last promotion, if it passes the checks and the challenge.
 
     The station may be running or stopped. Exits 1 if that is refused.

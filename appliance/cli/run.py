@@ -59,10 +59,10 @@ def _item(context: click.Context, option: click.Parameter, text: str | None) -> 
 @click.argument("verb", type=click.Choice(VERBS))
 @click.argument("value", required=False)
 @click.option("--item", callback=_item, metavar="[EPOCH-]ITEM", help="Refuse unless this is still the one on show.")
-@click.option("--job", type=int, help="The job to recommission, if not the one in force.")
+@click.option("--job", metavar="NAME|NUMBER", help="The job to recommission, if not the one in force.")
 @json_option
 def order_command(
-    station: Path, verb: str, value: str | None, item: dict[str, int], job: int | None, as_json: bool
+    station: Path, verb: str, value: str | None, item: dict[str, int], job: str | None, as_json: bool
 ) -> None:
     """Give a running station an order, and wait for the outcome. Exits 1 if it is refused.
 
@@ -72,7 +72,7 @@ def order_command(
     clear         end a kiosk's alarm; the door stays locked
     rescan        scan the person who is held again
     lot NAME      stamp later records with this lot ("" for none)
-    job NUMBER    change a line's job
+    job JOB       change a line's job, by name or number
     reload        take up the station file and its bundles again
     challenge     run the challenge test; see `linesift challenge`
     recommission  take what the station sees next as free of drift
@@ -134,6 +134,8 @@ HUNG_S = 2.0
 @json_option
 def status_command(station: Path, as_json: bool) -> None:
     """Show what a running station is doing."""
+    from appliance.messages import job_label
+
     answer = send(station, signed(verb="status"))
     if not answer.done:
         raise InputError(f"{station}: {answer.text}.")
@@ -150,7 +152,7 @@ def status_command(station: Path, as_json: bool) -> None:
         ("held", ", ".join(f"item {held['epoch']}-{held['item']}" for held in live.get("held", ()))),
         ("order", f"--item {live['epoch']}-{live['item']}" if live["shown"] or live.get("held") else ""),
         ("model", f"{live['model']} {live['checksum'][:12]}".strip()),
-        ("job", str(live["job"]) if len(live["jobs"]) > 1 else ""),
+        ("job", job_label(live["job"], live.get("job_name")) if len(live["jobs"]) > 1 or live.get("job_name") else ""),
         ("lot", live["lot"]),
         ("items", ", ".join(f"{count} {verdict}" for verdict, count in live["counts"].items())),
         *((notice["topic"], notice["text"]) for notice in live["notices"]),

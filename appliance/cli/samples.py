@@ -68,7 +68,7 @@ _SECONDS = click.FloatRange(0, min_open=True)
 @click.option("--frames", type=click.IntRange(1, 1_000_000), default=100, help="Stop after this many, or on Ctrl-C.")
 @click.option("--every", type=_SECONDS, metavar="SECONDS", help="Fire the camera, where no wire does.")
 @click.option("--wait", type=_SECONDS, default=60, metavar="SECONDS", help="Stop when no frame has come for this long.")
-@click.option("--job", type=int, help="Take this job's exposure and bundle. [default: the file's]")
+@click.option("--job", metavar="NAME|NUMBER", help="Take this job's exposure and bundle. [default: the file's]")
 @click.option("--phantom", is_flag=True, help="Save one scan from a kiosk whose maintenance switch is on.")
 @click.option(
     "--scans", type=click.IntRange(1, 10_000), help="With --phantom: save this many, each after Enter or --every."
@@ -80,7 +80,7 @@ def record_command(
     frames: int,
     every: float | None,
     wait: float,
-    job: int | None,
+    job: str | None,
     phantom: bool,
     scans: int | None,
     as_json: bool,
@@ -121,15 +121,15 @@ def record_command(
         raise InputError(f"{station}: is a {config.kind} station, which has no camera. Give a line's station file.")
     if out.exists() and any(out.iterdir()):
         raise InputError(f"{out}: is not empty, and two recordings must not mix. Give a new folder.")
-    number = config.job if job is None else job
     with naming(station):
+        number = config.job_number(job)
         chosen = in_force(config).numbered(number)
         source = config.camera.open()
         source.expose(chosen.exposure_us)
         takes = capture(source, out, frames, wait, every or (None if source.has_identity else 1))
     try:
         if chosen.model:
-            inspector = ImageInspector(chosen, config.views, config.threads)
+            inspector = ImageInspector(chosen, chosen.views, config.threads)
             inspector.require_sensor(all(take.simulated for take in takes))
             for take, inspection in inspect_takes(inspector, out, takes):
                 take.verdict = inspection.verdict
@@ -152,7 +152,7 @@ def _await_phantom(number: int, every: float | None) -> None:
 @click.command()
 @click.argument("station", type=click.Path(path_type=Path))
 @click.argument("recording", type=click.Path(path_type=Path))
-@click.option("--job", type=int, help="Judge as this job. [default: the one recorded]")
+@click.option("--job", metavar="NAME|NUMBER", help="Judge as this job. [default: the one recorded]")
 @click.option("--model", help="Try this bundle in place of the job's.")
 @click.option(
     "--cut-views",
@@ -162,7 +162,7 @@ def _await_phantom(number: int, every: float | None) -> None:
 @bits_option
 @json_option
 def replay_command(
-    station: Path, recording: Path, job: int | None, model: str | None, cut_views: Path | None, as_json: bool
+    station: Path, recording: Path, job: str | None, model: str | None, cut_views: Path | None, as_json: bool
 ) -> None:
     """Judge a RECORDING, or any folder of frames, as a line would. Exits 1 if a recorded verdict has changed."""
     from appliance.stations.table import load_for_service, naming
@@ -181,10 +181,10 @@ def replay_command(
     takes = read_recording(recording)
     with naming(station):
         config = in_force(config)
-        number = next(number for number in (job, takes[0].job, config.job) if number is not None)
+        number = config.job_number(takes[0].job if job is None else job)
         chosen = config.numbered(number)
     if cut_views:
-        views = views_of(with_bundle(chosen, model) if model else chosen, config.views)
+        views = views_of(with_bundle(chosen, model) if model else chosen, chosen.views)
         if not isinstance(views, CageViews):
             raise InputError(f"{station}: has one view a frame, so there is nothing to cut. Label the frames.")
         count = save_views(views, chosen.subject, recording, takes, cut_views)
@@ -194,7 +194,7 @@ def replay_command(
     with naming(station):
         if not (model or chosen.model):
             raise InputError("has no live bundle. Give --model BUNDLE.")
-        inspector = ImageInspector(with_bundle(chosen, model) if model else chosen, config.views, config.threads)
+        inspector = ImageInspector(with_bundle(chosen, model) if model else chosen, chosen.views, config.threads)
     counts: Counter[str] = Counter()
     for take, inspection in inspect_takes(inspector, recording, takes):
         changed = take.verdict not in (None, inspection.verdict)
@@ -241,9 +241,9 @@ def add(folder: Path, kind: Any, sources: tuple[Path, ...], as_json: bool) -> No
 @_station
 @click.option("--model", help="Try this bundle. [default: the live one]")
 @click.option("--samples", type=_PATH, help="The set's folder. [default: the file's]")
-@click.option("--job", type=int, help="[default: the file's]")
+@click.option("--job", metavar="NAME|NUMBER", help="[default: the file's]")
 @json_option
-def check(station: Path, model: str | None, samples: Path | None, job: int | None, as_json: bool) -> None:
+def check(station: Path, model: str | None, samples: Path | None, job: str | None, as_json: bool) -> None:
     """Judge a stored set offline, as a model change would. Exits 1 if a sample gets the wrong verdict."""
     from appliance.stations.table import load_for_service, naming
 
@@ -254,9 +254,8 @@ def check(station: Path, model: str | None, samples: Path | None, job: int | Non
     from appliance.stations.table import kind_of
 
     config = in_force(file)
-    number = config.first_job if job is None else job
     with naming(station):
-        config.numbered(number)
+        number = config.job_number(job)
         if samples is None and config.challenge is not None:
             samples = config.challenge.sets[number].samples
         if samples is None:

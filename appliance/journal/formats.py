@@ -96,6 +96,7 @@ def text_line(row: Row) -> str:
             words += [str(row.frame), f"(reviewed: {row.review.verdict})" if row.review else None]
         else:
             words += [row.sample and f"(challenge: {row.sample})", row.tag and f"[{row.tag}]"]
+            words.append(row.job_name and f"{row.job_name}:")
         words.append(row.reason or ", ".join(f"{finding.label} {finding.score:.2f}" for finding in row.findings))
         if isinstance(row, Record):
             words += [f"{name}={value:.4f}" for name, value in row.dimensions.items()]

@@ -147,6 +147,7 @@ class JournalReader:
             self._db.create_function("unexplained", 2, _unexplained, deterministic=True)
             if version == 1:
                 self._db.executescript(schema.STAND_INS)
+            self._version = version
             self._columns = ", ".join([_RECORD, *(name if version >= 3 else "NULL" for name in _SINCE_VERSION_3)])
         except sqlite3.Error as error:
             raise self._unreadable(error) from None
@@ -294,6 +295,16 @@ class JournalReader:
         """Of every job that has a record, in the order in which they first came."""
         setups = self._db.execute("SELECT id FROM setups ORDER BY id").fetchall()
         return list(dict.fromkeys(name for (setup,) in setups for name in self.limits(setup)))
+
+    def job_number(self, job: str) -> int:
+        """From its number, or from the name under which it was last recorded."""
+        if job.isdecimal() and len(job) < 10:
+            return int(job)
+        query = "SELECT job FROM setups WHERE job_name = ? ORDER BY id DESC LIMIT 1"
+        named = self._db.execute(query, (storable(job),)).fetchone() if self._version >= 3 else None
+        if not named:
+            raise InputError(f"{self.path}: has no record of a job named '{job}'. Check the name, or give its number.")
+        return int(named[0])
 
     def settings_ever_named(self, text: str) -> bool:
         """Whether `text` is in the settings of any record, or in an audited change of settings."""

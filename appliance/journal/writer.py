@@ -21,6 +21,7 @@ from appliance.errors import InputError
 from appliance.journal.schema import Span, to_json
 from appliance.journal.settings import JournalSettings
 from appliance.journal.store import AHEAD, BootSetup, Configured, Entry, ItemEntry, MemoEntry, NoteEntry, Store
+from appliance.messages import job_label
 from appliance.records import Result
 
 log = logging.getLogger(__name__)
@@ -63,12 +64,19 @@ class Journal:
         self._thread = threading.Thread(target=self._work, name="journal", daemon=True)
         self._thread.start()
 
-    def use(self, model: str, checksum: str, job: str | int | None = None, settings: str | None = None) -> None:
+    def use(
+        self,
+        model: str,
+        checksum: str,
+        job: str | int | None = None,
+        settings: str | None = None,
+        job_name: str | None = None,
+    ) -> None:
         """Records the model and settings for the items from here on."""
         old = self._setup
-        self._setup = BootSetup(model, checksum, None if job is None else str(job), settings or old.settings)
+        self._setup = BootSetup(model, checksum, None if job is None else str(job), settings or old.settings, job_name)
         if (model, checksum, self._setup.job) != (old.model, old.checksum, old.job):
-            self.event("model", f"{model} {checksum}" + ("" if job is None else f", job {job}"))
+            self.event("model", f"{model} {checksum}" + ("" if job is None else f", job {job_label(job, job_name)}"))
 
     def configure(self, station_settings: str, actor: str) -> None:
         """Audits how these settings differ from the last."""

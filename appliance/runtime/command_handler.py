@@ -111,8 +111,7 @@ class CommandHandler(Generic[Config, AnyInspector]):
                 finally:
                     self._busy.release()
             case "recommission":
-                job = station.driver.job if command.job is None else command.job
-                station.in_force.file.numbered(job)
+                job = station.driver.job if command.job is None else station.in_force.file.job_number(command.job)
                 return Reply(True, station.drift.recommission(job, command.actor))
             case "lot":
                 return Reply(True, self._on_loop(lambda: self._set_lot(command.value)) + self._save_overrides())

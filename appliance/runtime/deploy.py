@@ -69,7 +69,7 @@ def prepare(
     elif command.verb == "promote":
         overrides = _promoted(command, file, overrides)
     else:
-        overrides = overrides.rolled_back(command.job)
+        overrides = overrides.rolled_back(None if command.job is None else file.job_number(command.job))
     config = overrides.over(file)
     require_bundles(config)
     if command.verb == "reload":
@@ -162,7 +162,7 @@ def _promoted(command: Command, file: Sections, overrides: Overrides) -> Overrid
 
 def _candidate(command: Command, file: Sections) -> tuple[str, int]:
     """The bundle that a command to promote means, and the job."""
-    job = command.job if command.job is not None else file.shadow.job if file.shadow else 0
+    job = file.job_number(command.job) if command.job is not None else file.shadow.job if file.shadow else 0
     if name := command.value or (file.shadow and file.shadow.model):
         return name, job
     raise InputError("there is no candidate. Name a bundle, or put one under 'shadow' in the station file.")

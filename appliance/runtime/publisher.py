@@ -73,7 +73,8 @@ class Publisher(Generic[Config, AnyInspector]):
         verdict = result.inspection.verdict
         model, checksum = recipe.model(job)
         numbered = self._station.kind.has_numbered_jobs
-        journal.use(model, checksum, job if numbered else None, recipe.settings_json)
+        job_name = recipe.config.job_names.get(job)
+        journal.use(model, checksum, job if numbered else None, recipe.settings_json, job_name)
         journal.record(result, tag, triggered, frame, sample=sample or None)
         now = self._station.clock()
         lot = journal.lot or ""
@@ -81,7 +82,7 @@ class Publisher(Generic[Config, AnyInspector]):
         if not (again or sample):
             self._counts[str(verdict)] += 1
         if verdict is Verdict.PASS:
-            setup = BootSetup(model, checksum, str(job) if numbered else None, recipe.settings_json)
+            setup = BootSetup(model, checksum, str(job) if numbered else None, recipe.settings_json, job_name)
             self._passes.append(_Pass(item, tag, triggered, frame, setup))
         if verdict is Verdict.FAULT:
             log.warning("item %d is a fault: %s", result.item, result.inspection.reason)
@@ -118,6 +119,7 @@ class Publisher(Generic[Config, AnyInspector]):
             notices += report.notices
             gauges |= report.gauges
         model, checksum = station.recipe.model(job)
+        job_names = dict(station.recipe.config.job_names)
         self.status = replace(
             given,
             name=self.status.name,
@@ -125,6 +127,8 @@ class Publisher(Generic[Config, AnyInspector]):
             beat=now,
             notices=tuple(notices),
             jobs=tuple(station.recipe.config.all_jobs),
+            job_name=job_names.get(job, ""),
+            job_names=job_names,
             lot=self._journal.lot or "",
             model=model,
             checksum=checksum,

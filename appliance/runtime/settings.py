@@ -8,6 +8,7 @@ from pydantic import model_validator
 
 from appliance.errors import InputError
 from appliance.journal.settings import JOURNAL_TEXT, MqttSettings
+from appliance.messages import job_label
 from appliance.quality.challenge.rules import CHALLENGE_TEXT, ChallengeSettings, Procedure
 from appliance.quality.drift.monitor import DRIFT_TEXT, DriftSettings
 from appliance.quality.shadow.store import SHADOW_TEXT, ShadowSettings
@@ -20,7 +21,7 @@ COMMON_TEXT = f"""{JOURNAL_TEXT}{WEB_TEXT}{SHADOW_TEXT}{CHALLENGE_TEXT}{DRIFT_TE
 """
 
 
-_HARMLESS = {"name", "threads", "journal", "web", "mqtt", "shadow", "drift", "tower", "alarms", "job"}
+_HARMLESS = {"name", "threads", "journal", "web", "mqtt", "shadow", "drift", "tower", "alarms", "job", "job_name"}
 """The only keys that cannot change a verdict."""
 _COMPARED_ELSEWHERE = {"model", "taught", "jobs", "challenge"}
 """Bundles count by their checksums, each job by its own keys, and samples by their files."""
@@ -42,6 +43,10 @@ class Sections(CommonSettings):
         return {0: self}
 
     @property
+    def job_names(self) -> Mapping[int, str]:
+        return {}
+
+    @property
     def first_job(self) -> int:
         return 0
 
@@ -58,10 +63,21 @@ class Sections(CommonSettings):
         """As JSON, every setting that can change a verdict of this job."""
         return [each.model_dump_json(exclude=_HARMLESS | _COMPARED_ELSEWHERE) for each in (self, self.numbered(job))]
 
-    def numbered(self, number: int) -> Any:
-        if number not in self.all_jobs:
-            raise InputError(f"there is no job {number}. Give one of: {', '.join(map(str, self.all_jobs))}.")
-        return self.all_jobs[number]
+    def job_number(self, job: int | str | None = None) -> int:
+        """Of the job with this number or name, or else of the file's first."""
+        if job is None:
+            return self.first_job
+        names = self.job_names
+        for number in self.all_jobs:
+            if str(job) in (str(number), names.get(number)):
+                return number
+        raise InputError(f"there is no job {job!r}. Give one of: {', '.join(map(self.job_label, self.all_jobs))}.")
+
+    def job_label(self, number: int) -> str:
+        return job_label(number, self.job_names.get(number))
+
+    def numbered(self, job: int | str | None) -> Any:
+        return self.all_jobs[self.job_number(job)]
 
     @model_validator(mode="after")
     def _sections_fit(self) -> Self:

@@ -34,7 +34,7 @@ class Challenger:
             return
         if settings is None:
             raise InputError("--set challenge needs a station file with a 'challenge' section. Name one.")
-        chosen = settings.sets[rig.settings.get("job", 0)]
+        chosen = settings.sets[rig.first_job]
         stored = read_set(chosen.samples, scans=scenario.kind == "kiosk") if chosen.parts else []
         decks = {kind: itertools.cycle([s for s in stored if s.kind == kind]) for kind in chosen.parts.values()}
         self.samples = [(name, next(decks[kind])) for name, kind in chosen.parts.items()]

@@ -172,6 +172,7 @@ class Rig:
         config = load_station(scenario.station or self.file)
         self.settings: dict[str, Any] = _pruned(config.model_dump(mode="json"), _given(scenario.station or self.file))
         self.challenge = config.challenge
+        self.first_job = config.first_job
         self.journal = config.journal.path if scenario.attach else folder / "journal.db"
         self._prunes = bool(config.journal.max_mb or config.journal.keep_days)
         self._collected: dict[tuple[int, int], Record] = {}

@@ -64,13 +64,15 @@ def inspect_image(
 
 
 def open_for_samples(config: ImageStation, job: int) -> ImageInspector:
-    return ImageInspector(config.all_jobs[job], config.views, config.threads)
+    chosen = config.all_jobs[job]
+    return ImageInspector(chosen, chosen.views, config.threads)
 
 
 def open_candidate(config: ImageStation) -> ImageInspector:
     """The shadow candidate, in the place where a promotion would put it."""
     assert config.shadow is not None
-    return ImageInspector(with_bundle(config.all_jobs[config.shadow.job], config.shadow.model), config.views, 1)
+    job = with_bundle(config.all_jobs[config.shadow.job], config.shadow.model)
+    return ImageInspector(job, job.views, 1)
 
 
 def open_shadow(config: ImageStation, _checksum: str = "") -> ImageShadow:
@@ -81,7 +83,7 @@ def open_shadow(config: ImageStation, _checksum: str = "") -> ImageShadow:
 
 def image_sidecars(config: ImageStation) -> dict[str, ProcessSpec]:
     subjects = {number: job.subject for number, job in config.all_jobs.items()}
-    views = {number: views_of(job, config.views) for number, job in config.all_jobs.items()}
+    views = {number: views_of(job, job.views) for number, job in config.all_jobs.items()}
     specs = {"images": ProcessSpec(ImageWriter, (config.journal, config.kind, config.views, subjects, views), 10)}
     if config.shadow is not None:
         checksum = ""

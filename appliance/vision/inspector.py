@@ -216,7 +216,7 @@ def open_inspectors(
     """Every job ready at once, so that changing between them takes no time and cannot fail."""
     repeats = repeats or _repeats(inspection.views)
     jobs = {number: job for number, job in inspection.all_jobs.items() if job.model}
-    return {number: ImageInspector(job, inspection.views, threads, repeats) for number, job in jobs.items()}
+    return {number: ImageInspector(job, job.views, threads, repeats) for number, job in jobs.items()}
 
 
 def _predict(detector: Detector, views: list[np.ndarray]) -> list[Prediction]:

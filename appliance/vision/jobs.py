@@ -1,14 +1,31 @@
-"""What a line inspects for: the frame's layout, and numbered jobs that each describe one kind of part."""
+"""What a line inspects for: numbered jobs, which each describe one kind of part and how the frame shows it."""
 
 from typing import Annotated, Self
 
-from pydantic import Field, ValidatorFunctionWrapHandler, WrapValidator, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    field_validator,
+    model_validator,
+)
 
 from appliance.settings import ModelName, Settings
 from appliance.vision.rules import Rules
 from appliance.vision.settings import CageViews, Outline, Views
 
 JobNumber = Annotated[int, Field(ge=1, le=65535)]
+
+
+def _no_number(name: str) -> str:
+    if name.isdecimal() or not name.isprintable() or name != name.strip():
+        raise ValueError("a job's name is one line of text that is not a number, with no space at either end.")
+    return name
+
+
+JobName = Annotated[str, Field(max_length=64), AfterValidator(_no_number)]
 
 
 def _unless_blank(value: object, check: ValidatorFunctionWrapHandler) -> str:
@@ -25,6 +42,7 @@ class Job(Settings):
     model: LiveModel = ""
     taught: ModelName | None = None
     subject: str
+    views: Views = CageViews()
     exposure_us: float | None = Field(None, gt=0)
     rules: Rules = Rules()
     outline: Outline | None = None
@@ -38,26 +56,53 @@ class Job(Settings):
         return self
 
 
-class InspectionSettings(Job):
-    """The keys at the top level are job 0. A numbered job inherits none of them."""
+class NumberedJob(Job):
+    name: JobName = ""
 
-    views: Views = CageViews()
-    jobs: dict[JobNumber, Job] = Field(default_factory=dict, max_length=64)
-    job: int = 0
+
+class InspectionSettings(Job):
+    """The keys at the top level are job 0. A numbered job inherits only `views`, if it has none of its own.
+
+    Job 0's name is `job_name`, since `name` is the station's.
+    """
+
+    job_name: JobName = ""
+    jobs: dict[JobNumber, NumberedJob] = Field(default_factory=dict, max_length=64)
+    job: int | str = Field(0, union_mode="left_to_right")
 
     @property
     def all_jobs(self) -> dict[int, Job]:
         return {0: self, **self.jobs}
 
     @property
+    def job_names(self) -> dict[int, str]:
+        """Of the jobs that have one."""
+        names = {0: self.job_name} | {number: job.name for number, job in self.jobs.items()}
+        return {number: name for number, name in names.items() if name}
+
+    @property
     def first_job(self) -> int:
-        return self.job
+        if isinstance(self.job, int):
+            return self.job
+        return next(number for number, name in self.job_names.items() if name == self.job)
+
+    @field_validator("jobs")
+    @classmethod
+    def _share_views(cls, jobs: dict[int, NumberedJob], info: ValidationInfo) -> dict[int, NumberedJob]:
+        shared = {"views": info.data["views"]} if "views" in info.data else {}
+        return {
+            number: job if "views" in job.model_fields_set else job.model_copy(update=shared)
+            for number, job in jobs.items()
+        }
 
     @model_validator(mode="after")
     def _jobs_fit(self) -> Self:
-        if self.job not in self.all_jobs:
+        names = list(self.job_names.values())
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f"two jobs are named '{twice[0]}'. Give each a name of its own.")
+        if self.job not in (*self.all_jobs, *names):
             raise ValueError(f"there is no job {self.job} to start with. Add it under 'jobs', or set 'job: 0'.")
-        if not isinstance(self.views, CageViews) and any(job.outline for job in self.all_jobs.values()):
+        if any(job.outline and not isinstance(job.views, CageViews) for job in self.all_jobs.values()):
             raise ValueError("an outline can be checked only with 'views: cage'. Remove 'outline'.")
         return self
 
@@ -78,6 +123,6 @@ views:                  # or 'views: whole' for one view a frame. `linesift cali
 rules:                  # without a rule, every defect rejects
   zones: {{head: [0, 3.1], body: [3.1, 30.5], shoulder: [30.5, 33.3], neck: [33.3, 40]}}
   findings: []          # the first match decides, such as {{action: accept, label: stain, zone: body, under_mm: 0.5}}
-# jobs:                 # other parts, chosen by number between items. The keys above are job 0
-#   2: {{model: models/washer, subject: washer, exposure_us: 80}}
+# jobs:                 # other parts, chosen between items by name or number. The keys above are job 0
+#   2: {{name: washer, model: models/washer, subject: washer, exposure_us: 80}}
 """

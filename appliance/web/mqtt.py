@@ -212,7 +212,10 @@ class Sender:
             return {"online": True, "state": "starting", "reason": ""}
         if live.state != "starting" and time.monotonic() - live.beat > LOST_S:
             return {"online": False, "state": "lost", "reason": "the inspection loop has stopped turning"}
-        fields = {name: getattr(live, name) for name in ("state", "reason", "epoch", "job", "lot", "model", "checksum")}
+        fields = {
+            name: getattr(live, name)
+            for name in ("state", "reason", "epoch", "job", "job_name", "lot", "model", "checksum")
+        }
         warnings = [notice.text for notice in live.notices if notice.warning and notice.topic != "mqtt"]
         return {"online": True, **fields, "reason": masked(live.reason), "warnings": list(map(masked, warnings))}
 

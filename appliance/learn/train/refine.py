@@ -61,7 +61,8 @@ def simulated(train: int, val: int, seed: int) -> Dataset:
 def recorded(data: Path, recording: Path, station: Path) -> Dataset:
     """A frame counts only if all four of its views are in `data`, and validates if any of them does."""
     config = load_station(station)
-    cage = views_of(config.numbered(config.job), config.views) if isinstance(config, InspectionSettings) else None
+    job = config.all_jobs[config.first_job]
+    cage = views_of(job, job.views) if isinstance(config, InspectionSettings) else None
     if not isinstance(cage, CageViews):
         raise InputError(f"{station}: has no four-view cage, and only a cage takes a close look. Give a line's file.")
     checked, held = read_splits(data)

@@ -148,10 +148,7 @@ class LineDriver:
             case "job" if config.output.chooses_job:
                 raise InputError("the PLC chooses the job on this line. Change it there.")
             case "job":
-                jobs = {str(number): number for number in config.all_jobs}
-                if command.value not in jobs:
-                    raise InputError(f"there is no job '{command.value}'. Give one of: {', '.join(jobs)}.")
-                return line.take_job(jobs[command.value])
+                return self._take_job(config.job_number(command.value), config)
         raise InputError(f"a line takes no '{command.verb}'. Its own orders are acknowledge, reset and job.")
 
     def activate(self, recipe: LineRecipe, job: int) -> None:
@@ -166,9 +163,13 @@ class LineDriver:
             self._old_recipes.append((line.newest_open, old))
         line.configure(recipe.config.alarms, jobs, recipe.simulated_jobs, jobs.keys() - recipe.inspectors)
         if job != line.job:
-            self._journal.event("job", line.take_job(job), "station file")
+            self._journal.event("job", self._take_job(job, recipe.config), "station file")
         elif jobs[job].exposure_us != old.config.all_jobs[job].exposure_us:
             self._source.expose(jobs[job].exposure_us)
+
+    def _take_job(self, number: int, config: StationFile) -> str:
+        self._line.take_job(number)
+        return f"changed to job {config.job_label(number)}"
 
     def _withheld(self, item: int) -> str:
         """An item is held to the interlocks of the job that inspected it."""

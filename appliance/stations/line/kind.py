@@ -28,13 +28,15 @@ def check(config: StationFile) -> list[str]:
     inspectors = open_inspectors(config)
     seconds = {number: each.seconds() for number, each in inspectors.items()}
     lines = [
-        f"job {number}: {inspectors[number].name}, {1000 * took:.0f} ms a frame of {inspectors[number].frame_size}"
+        f"job {config.job_label(number)}: {inspectors[number].name}, "
+        f"{1000 * took:.0f} ms a frame of {inspectors[number].frame_size}"
         for number, took in seconds.items()
     ]
     if config.belt.lane_mm is None:
         lines.append("warning: with no good-lane sensor (belt.lane_mm), a stuck gate lets every part through unnoticed")
     lines += [f"warning: {caution}" for each in inspectors.values() for caution in each.cautions]
-    lines += config.camera.check(config.views.width, config.views.height)
+    for size in dict.fromkeys((job.views.width, job.views.height) for job in config.all_jobs.values()):
+        lines += config.camera.check(*size)
     lines += config.output.check(config.belt, config.tower)
     return [*lines, *(timing_budget(config, max(seconds.values())) if seconds else ())]
 
@@ -102,10 +104,11 @@ def open_inspectors(config: StationFile) -> dict[int, ImageInspector]:
 
 def _require_outline(number: int, inspector: ImageInspector, config: StationFile) -> None:
     job = inspector.job
-    if isinstance(config.views, CageViews) and not (inspector.checks_outline or job.without_outline):
+    if isinstance(job.views, CageViews) and not (inspector.checks_outline or job.without_outline):
         raise InputError(
-            f"job {number}: with no outline, a part of another shape or length can pass. Give the job an 'outline' or "
-            "a taught bundle, which learns one, or accept that with 'without_outline: true'."
+            f"job {config.job_label(number)}: with no outline, a part of another shape or length can pass. "
+            "Give the job an 'outline' or a taught bundle, which learns one, "
+            "or accept that with 'without_outline: true'."
         )
 
 

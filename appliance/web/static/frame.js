@@ -68,7 +68,7 @@ export async function frame({ content, show = () => {}, buttons = [], everyMs = 
       draw(name, status.name || status.kind);
       draw(links, LINKS[kind] ?? RECORDS, (all) => Object.entries(all).map(([href, text]) =>
         el("a", { href, "aria-current": [location.pathname, `/${document.body.dataset.screen}`].includes(href) && "page" }, text)));
-      draw(facts, { Lot: status.lot, Job: status.jobs.length > 1 && `${status.job}`, Model: status.model }, (all) =>
+      draw(facts, { Lot: status.lot, Job: status.job_name || (status.jobs.length > 1 && `${status.job}`), Model: status.model }, (all) =>
         Object.entries(all).map(([label, value]) => !!value && el("span", {}, `${label} `, el("b", {}, value))));
       show(status);
     }

@@ -64,6 +64,7 @@ const table = listing({
     Score: (row) => number(row.score, 2),
     ms: (row) => number(row.latency_ms),
     Lot: (row) => row.lot,
+    Job: (row) => row.job_name ?? row.job,
     Tag: (row) => row.tag,
     Model: (row) => row.model,
   },
