@@ -32,6 +32,7 @@ ROUNDS: dict[str, Shape] = {
 """Cases with their bullets."""
 POLISHED = {"polished": Finish(1.0, 1, 0.006, 0.17, 0.012), "mirror": Finish(1.0, 1, 0.004, 0.08, 0.008)}
 
+ShapeName = Literal["case", "pistol", "revolver", "round", "spitzer"]
 _Listed = BeforeValidator(
     lambda value: [word.strip() for word in value.split(",")] if isinstance(value, str) else value
 )
@@ -43,7 +44,7 @@ class Product(Settings):
     `lamps` is for the polished finishes. The others have two soft lamps of their own.
     """
 
-    shape: Literal["case", "pistol", "revolver", "round", "spitzer"] = "case"
+    shape: ShapeName = "case"
     finish: Annotated[tuple[Literal["brass", "copper", "nickel", "steel", "polished", "mirror"], ...], _Listed] = Field(
         ("brass", "copper"), min_length=1
     )

@@ -19,11 +19,12 @@ from appliance.images import draw_boxes, read_image, write_image
 from appliance.journal.reader import Record
 from appliance.records import Detection, Verdict
 from appliance.sim.cartridges import parts
-from appliance.sim.cartridges.catalogue import Product
+from appliance.sim.cartridges.catalogue import Product, ShapeName
 from appliance.sim.challenger import Challenger
 from appliance.sim.line import wiring, world
 from appliance.sim.line.belt import BeltPart, End
 from appliance.sim.line.camera import FrameSender
+from appliance.sim.line.changeover import Changeover, TwoProducts
 from appliance.sim.line.scene import FolderScene, Prefetcher, RenderedScene, Scene
 from appliance.sim.line.scoring import Entry, ground_truths
 from appliance.sim.line.simulated_time import DEVICE_FAULTS, EXTRA_FAULTS, random_faults, simulate
@@ -114,6 +115,8 @@ class Options(Product):
     fault_share: float = Field(default=0, ge=0, le=1)
     challenge: int = 0
     challenge_fault: Literal["gate-stuck", "trigger-missed", "frame-drop", "frame-torn"] | None = None
+    job: str = ""
+    job_shape: ShapeName | None = None
 
 
 def play(scenario: Scenario, rig: Rig) -> Outcome:
@@ -123,6 +126,10 @@ def play(scenario: Scenario, rig: Rig) -> Outcome:
         return _play_in_simulated_time(scenario, rig, output, plant_options.fault_share)
     scene = _scene(scenario, rig, plant_options)
     challenger = Challenger(scenario, rig)
+    change = Changeover.parse(plant_options.job, scenario, output) if plant_options.job else None
+    if change and plant_options.job_shape:
+        after = _scene(scenario, rig, plant_options.model_copy(update={"shape": plant_options.job_shape}))
+        scene = TwoProducts(scene, after, change.item)
     feeder = ChallengeFeeder(challenger, scenario.seed, plant_options.challenge_fault)
     layout = wiring.lay_out(scenario, rig, output, scenario.rate or _held_rate())
     items = min(scenario.items, max(10, round(DEMO_S * layout.per_min / 60))) if scenario.demo else scenario.items
@@ -143,7 +150,9 @@ def play(scenario: Scenario, rig: Rig) -> Outcome:
 
         sender = stack.enter_context(closing(FrameSender(*address, picture, fired.set)))
         _await_connection(sender, rig, address)
-        line = World(layout, device, sender, rig, items, faults, scenario.seed, time.monotonic(), challenger.before)
+        cues = change.cues(device) if change else {}
+        now = time.monotonic()
+        line = World(layout, device, sender, rig, items, faults, scenario.seed, now, challenger.before, cues)
         steps = stack.enter_context(closing(feeder.steps(line, rig)))
 
         def run_until(finished: Callable[[], bool]) -> None:
@@ -169,7 +178,11 @@ def play(scenario: Scenario, rig: Rig) -> Outcome:
     product = ground_truths(line.parts, scene.defective, entries, rig.in_gap, period_s)
     samples = ground_truths(feeder.parts, feeder.defective, entries, rig.in_gap, period_s)
     binned = {"samples": len(samples), "samples_in_bin": sum(part.end is End.REJECT_BIN for part in feeder.parts)}
-    return Outcome(product + samples, line.injected, line.seconds, challenger.outcome | (binned if samples else {}))
+    extra = challenger.outcome | (binned if samples else {})
+    if change:
+        extra |= {"wrong_job": sum(map(change.is_misjudged, product))}
+        product = change.scored(product)
+    return Outcome(product + samples, line.injected, line.seconds, extra)
 
 
 def _options(scenario: Scenario) -> Options:
@@ -181,8 +194,10 @@ def _options(scenario: Scenario) -> Options:
         raise InputError(f"--set {slip['loc'][0]}: {slip['msg']}. A line has these settings: {known}.") from None
     if plant_options.fault_share and plant_options.clock == "real":
         raise InputError("--set fault_share goes with --set clock=simulated. Add that, or use --faults.")
-    if plant_options.challenge and plant_options.clock == "simulated":
-        raise InputError("--set challenge needs a real station process. Leave out clock=simulated.")
+    if plant_options.job_shape and not plant_options.job:
+        raise InputError("--set job_shape goes with --set job=JOB@ITEM. Add that.")
+    if (plant_options.challenge or plant_options.job) and plant_options.clock == "simulated":
+        raise InputError("--set challenge and --set job need a real station process. Leave out clock=simulated.")
     if plant_options.challenge_fault and not plant_options.challenge:
         raise InputError("--set challenge_fault goes with --set challenge=ITEM. Add that.")
     return plant_options
@@ -255,7 +270,7 @@ def _entry(record: Record, rig: Rig) -> Entry:
     tag = None if record.tag is None else int(record.tag)
     at = rig.monotonic(record.at)
     sample = bool(record.sample)
-    return Entry(at, tag, record.frame, record.verdict, record.reason, record.latency_ms, sample)
+    return Entry(at, tag, record.frame, record.verdict, record.reason, record.latency_ms, sample, int(record.job or 0))
 
 
 def _save_pictures(folder: Path, scene: Scene, line: World, records: Sequence[Record]) -> None:

@@ -5,7 +5,7 @@ It follows parts with the I/O controller's own conveyor logic, since a PLC's shi
 
 import math
 from collections import deque
-from typing import Any
+from typing import Any, NamedTuple
 
 from appliance.records import Verdict
 from appliance.sim.clocks import DeviceClock
@@ -27,6 +27,12 @@ SLOW_CLOCK = 0.999
 STOP_S = 5.0
 
 
+class _Trigger(NamedTuple):
+    item: int
+    ms: int
+    job: int
+
+
 class PlcProgram:
     """`step` is the scan. Whoever holds the connection sends its `requests`, then calls `reply` or `lost`."""
 
@@ -42,6 +48,8 @@ class PlcProgram:
         self.clock = DeviceClock(now, start=1)
         self.stamps = True
         """It writes TriggerTime and Clock."""
+        self.job = 0
+        """The job that it wants for the parts that reach the photo-eye from now on."""
         self.late_s = 0.0
         """How old a control block is when it is sent."""
         self.withdrawn: deque[int] = deque(maxlen=MAX_UNSENT)
@@ -60,8 +68,8 @@ class PlcProgram:
 
     def _power_up(self) -> None:
         self._conveyor = Conveyor(Setup(self._setup))
-        self._unsent: deque[tuple[int, int]] = deque(maxlen=MAX_UNSENT if self._fires else 1)
-        self._trigger: tuple[int, int] | None = None
+        self._unsent: deque[_Trigger] = deque(maxlen=MAX_UNSENT if self._fires else 1)
+        self._trigger: _Trigger | None = None
         self._verdicts: deque[tuple[int, Verdict, float]] = deque()
         self._made: deque[tuple[float, ControlBlock]] = deque()
         self._status: StatusBlock | None = None
@@ -96,7 +104,7 @@ class PlcProgram:
             conveyor.reset()
         self._reset = line.reset
         if conveyor.step(ms, int(line.travel_mm * COUNTS_PER_MM), line.eye, line.lane):
-            self._unsent.append((conveyor.last_item, self._stamp(now)))
+            self._unsent.append(_Trigger(conveyor.last_item, self._stamp(now), self.job))
             line.trigger(conveyor.last_item, self._fires)
         while conveyor.spoiled:
             self.withdrawn.append(conveyor.spoiled.pop(0)[0])
@@ -182,9 +190,11 @@ class PlcProgram:
     def _control(self, now: float) -> ControlBlock:
         if self._trigger is None and self._unsent and self._status is not None and not self._bit(State.TRIGGER_ACK):
             self._trigger = self._unsent.popleft()
-        item, at = self._trigger or (0, 0)
+        item, at, job = self._trigger or (0, 0, self._unsent[0].job if self._unsent else self.job)
         bits = Command.TRIGGER_ENABLE + Command.TRIGGER * bool(self._trigger) + Command.RESULT_ACK * self._acknowledging
-        return ControlBlock(bits + self._panel, 0, item, at, self._stamp(now))
+        if self._status is not None and self._status.job != job and not self._bit(State.JOB_DONE):
+            bits += Command.JOB_EXECUTE
+        return ControlBlock(bits + self._panel, job, item, at, self._stamp(now))
 
     def _hold(self, block: ControlBlock, now: float) -> list[ControlBlock]:
         """The network keeps this trigger back. Either the PLC waits for it, or it gives up and connects again."""

@@ -28,6 +28,7 @@ class Entry:
     reason: str
     latency_ms: float | None
     sample: bool = False
+    job: int | None = None
 
 
 def ground_truths(
@@ -90,6 +91,7 @@ def _ground_truth(part: BeltPart, defective: bool, entry: Entry | None, accounte
         "ended": part.ended,
         "end": part.end,
         "reason": entry.reason if entry else None,
+        "job": entry.job if entry else None,
     }
     return GroundTruth(
         part.number,

@@ -203,6 +203,10 @@ class PlcDevice:
         with self._lock:
             self._program.inject(fault, now)
 
+    def want_job(self, job: int) -> None:
+        with self._lock:
+            self._program.job = job
+
     def close(self) -> None:
         self._closed = True
 
@@ -301,7 +305,9 @@ def connect_output(scenario: Scenario, rig: Rig, output: str, layout: LineLayout
     elif output == "plc":
         section = own or SECTIONS[output]
         address = _listener(scenario, section, 5020)
-        device = PlcDevice(PlcProgram(layout, section | address | {"allow": []}, time.monotonic()))
+        program = PlcProgram(layout, section | address | {"allow": []}, time.monotonic())
+        program.job = rig.first_job if "job" in rig.settings else 0
+        device = PlcDevice(program)
     else:
         section = own or SECTIONS[output]
         link = _free_name(scenario, Path(section["device"])) if scenario.attach else rig.folder / "controller"

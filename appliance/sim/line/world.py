@@ -5,7 +5,7 @@ The same model runs in real time against a station process, and in simulated tim
 
 import random
 from collections import Counter, deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Protocol
 
@@ -47,7 +47,8 @@ class Host(Protocol):
 class World:
     """`faults` maps item numbers to names. One waits while the station is down, where it would test nothing.
 
-    The feeder is `held` ahead of item `hold_at`, until it is released.
+    The feeder is `held` ahead of item `hold_at`, until it is released. Each of `cues` is called midway between its
+    item and the one before.
     """
 
     def __init__(
@@ -61,9 +62,11 @@ class World:
         seed: int,
         now: float,
         hold_at: int = 0,
+        cues: Mapping[int, Callable[[], None]] | None = None,
     ) -> None:
         self.held = False
         self._hold_at = hold_at
+        self._cues = cues or {}
         self._skipped_mm = 0.0
         self.parts: list[BeltPart] = []
         self.injected: Counter[str] = Counter()
@@ -129,6 +132,9 @@ class World:
         part = BeltPart(number, nose_mm, self._next_fault(number))
         if part.fault == "parts-touching":
             part.nose_mm = self.parts[-1].nose_mm + layout.part_mm - 0.01
+        if number in self._cues:
+            before_mm = self.parts[-1].nose_mm if self.parts else 0
+            self.belt.at(max((before_mm + part.nose_mm) / 2, self.belt.travel_mm), self._cues[number])
         self.parts.append(part)
         self.lay(part)
         self.belt.at(part.nose_mm, self._feed)
