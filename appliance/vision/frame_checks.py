@@ -113,6 +113,11 @@ class Repeats:
         self._remembered = remembered
         self._seen: deque[int] = deque(repeated, maxlen=remembered)
 
+    @property
+    def seen(self) -> tuple[int, ...]:
+        """The digests of the last pictures, which may be given to a later instance too."""
+        return tuple(self._seen)
+
     def check(self, pixels: np.ndarray) -> None:
         if not self._remembered:
             return

@@ -78,20 +78,26 @@ def test_each_file_is_judged_once_and_an_alarm_outlives_a_restart(tmp_path, mode
     assert records == [("before.png", "pass"), ("dark.png", "fault"), ("between.png", "pass")]
 
 
-def test_no_bag_escapes_a_missing_file_or_a_crash(model, frames, linesift):
-    faults = "file-missing@3,file-torn@6,station-kill@9"
-    done = linesift("hil", "baggage", "--frames", frames, "--model", model, "--items", 11, "--faults", faults, "--json")
+def play(linesift, model, frames, items, faults):
+    """A bag every 2 s leaves a slow machine a second to answer the sensor."""
+    options = ["--frames", frames, "--model", model, "--items", items, "--rate", 30, "--faults", faults]
+    done = linesift("hil", "baggage", *options, "--json")
     card = json.loads(done.stdout)
-    assert (done.exit_code, card["items"], card["escapes"], card["unaccounted"]) == (0, 11, 0, 0)
-    assert card["passed"] and card["faults"] >= 2 and len(card["injected"]) == 3
+    assert (done.exit_code, card["items"], card["escapes"], card["unaccounted"]) == (0, items, 0, 0)
+    return card
+
+
+def test_no_bag_escapes_a_missing_file_or_a_crash(model, frames, linesift):
+    card = play(linesift, model, frames, 16, "file-missing@5,file-torn@8,station-kill@11")
+    assert card["faults"] >= 2 and len(card["injected"]) == 3
+    assert card["passed"] >= 10  # Each fault may cost its own bag and the next.
 
 
 def test_no_bag_passes_on_another_or_a_spoilt_picture(model, frames, linesift):
     faults = "clock-step@2,file-old@18,file-behind@5,file-patched@11,file-pages@13,file-extra@15"
-    done = linesift("hil", "baggage", "--frames", frames, "--model", model, "--items", 18, "--faults", faults, "--json")
-    card = json.loads(done.stdout)
-    assert (done.exit_code, card["items"], card["escapes"], card["unaccounted"]) == (0, 18, 0, 0)
-    assert card["passed"] >= 3 and card["faults"] >= 5
+    card = play(linesift, model, frames, 18, faults)
+    assert card["faults"] >= 5
+    assert card["passed"] >= 8  # Four bags are behind and four spoilt, and two more may fault.
 
 
 def test_without_a_bag_sensor_a_missing_file_is_seen_to_escape(tmp_path, model, frames, linesift):

@@ -1,8 +1,8 @@
 """A baggage lane under generated faults, and the checker that knows which bag each file shows.
 
-The operator acknowledges every alarm at once, and searches just the bags that the station does not show as passed.
-Two faults that cancel in the count of files leave no trace (docs/reference/baggage.md). A wrong pass
-that follows such a pair is counted as `excused`; any other is a breach.
+The operator acknowledges every alarm at once, and searches just the bags that the station does not show as passed,
+or all of them if the alarm says so. Three faults leave no trace if a file is late or lost at the same time
+(docs/design/safety.md). A wrong pass that follows such a pair is counted as `excused`; any other is a breach.
 """
 
 import math
@@ -16,15 +16,24 @@ from appliance.errors import InputError
 from appliance.records import InspectionResult, Verdict
 from appliance.sim.generated import xray
 from appliance.sim.generated.campaign import COMMON_FAULTS, BurstPlant, CampaignReport, Tell
-from appliance.sim.generated.simulated_time import Fault, Module, Process, Thread, Timeline
+from appliance.sim.generated.simulated_time import WATCHDOG_S, Fault, Module, Process, Thread, Timeline
 from appliance.sim.generated.xray import CLEAN, GUN, Machine
-from appliance.stations.baggage.folder import LOOK_LAG_S, USUAL, Appeared, FolderSettings, FolderWatch, Picture
-from appliance.stations.baggage.logic import UNKNOWN_LANE, Bag, BeltTimes, Button, Lane
+from appliance.stations.baggage.folder import (
+    LOOK_LAG_S,
+    USUAL,
+    Appeared,
+    FolderMemory,
+    FolderSettings,
+    FolderWatch,
+    Picture,
+)
+from appliance.stations.baggage.logic import SECOND_PICTURE, UNSEEN_WAIT_S, Bag, BeltTimes, Button, Lane
 from appliance.stations.baggage.pairing import BagPairing
 
-# The threads of `station.baggage_loop` in simulated time, round the real lane, pairing, folder watch and decoders.
+# The threads of the baggage driver in simulated time, round the real lane, pairing, folder watch and decoders.
 
 TURN_S, INSPECT_S = 0.05, 0.05
+OVERRUN_S = 2 * WATCHDOG_S
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +51,7 @@ class Stored:
     source: FolderSettings
     clear: bool = True
     pairing: BagPairing = field(default_factory=BagPairing)
-    usual_pages: dict[str, int] = field(default_factory=dict)
+    folder: FolderMemory = field(default_factory=FolderMemory)
     files: set[tuple[str, int]] = field(default_factory=set)
 
 
@@ -64,13 +73,14 @@ class BaggageModel(Process):
         self._stored = stored
         self._module = module
         self.lane = Lane(
-            belt, stored.pairing, lambda _: None, lambda bag: record(self, bag), stored.source.lost_after_s
+            belt, stored.pairing, lambda _: None, lambda bag: record(self, bag), stored.source.lost_after_s, OVERRUN_S
         )
         if not stored.clear:
-            self.lane.raise_alarm(UNKNOWN_LANE)
+            self.lane.ended_unclean(timeline.now)
         stored.clear = False
-        self._watch = FolderWatch(stored.source, machine, belt.deadline_s, lambda *file: file in stored.files)
-        self._watch.usual_pages = stored.usual_pages
+        self._watch = FolderWatch(
+            stored.source, machine, belt.deadline_s, lambda *file: file in stored.files, stored.folder
+        )
         self._news: deque[Appeared | tuple[Picture, InspectionResult]] = deque()
         self._pictures: deque[Picture] = deque()
         self._looked_at = -math.inf
@@ -80,9 +90,10 @@ class BaggageModel(Process):
     def end(self, cleanly: bool) -> None:
         self.alive = False
         if cleanly:
+            self._take_news(finishing=True)
             self.lane.finish()
             self._stored.clear = not self.lane.alarm
-        self._stored.usual_pages = self._watch.usual_pages
+        self._stored.folder = self._watch.memory
         self._stored.pairing = deepcopy(self.lane.lasting_pairing())
 
     def _fault_reason(self) -> str:
@@ -92,6 +103,7 @@ class BaggageModel(Process):
         lane = self.lane
         timeline = self._timeline
         button = Button()
+        at_sensor: int | None = None
         while True:
             yield TURN_S
             asked = timeline.now
@@ -105,19 +117,24 @@ class BaggageModel(Process):
                 lane.sensor_read(asked, timeline.now, inputs.bag is not None, self._fault_reason())
                 if lane.items > items and inputs.bag is not None:
                     self.sensed[lane.items] = inputs.bag
+                    at_sensor = lane.items
+                elif inputs.bag is None:
+                    at_sensor = None
+                elif at_sensor is not None and self.sensed[at_sensor] == 0:
+                    self.sensed[at_sensor] = inputs.bag  # The strap led this bag with no gap.
             self._take_news()
             running = lane.advance(timeline.now, self._fault_reason())
             if inputs is not None:
                 yield from self._module.write(frozenset(["belt"] if running else ["alarm"] if lane.alarm else []))
 
-    def _take_news(self) -> None:
-        while self._news:
+    def _take_news(self, finishing: bool = False) -> None:
+        while self._news and (finishing or self.lane.takes_pictures or isinstance(self._news[0], tuple)):
             news = self._news.popleft()
             if isinstance(news, Appeared):
                 self.lane.picture_appeared(news.name, self._timeline.now, news.backlog)
             else:
                 picture, inspection = news
-                self.lane.inspected(picture.name, picture.stamp, picture.written, inspection)
+                self.lane.inspected(picture.name, picture.stamp, picture.written, inspection, picture.repeated)
 
     def _look(self) -> Thread:
         while True:
@@ -149,6 +166,10 @@ class BaggageModel(Process):
 # A baggage lane under generated faults, and the checker that knows which bag each file shows.
 
 FAULTS = (*xray.FAULTS, *COMMON_FAULTS, "sensor-blind", "sensor-strap", "share-hang", "judge-stall")
+MISCOUNTING = {"machine-restart", "sensor-blind"}
+"""They lose a file together with the counter, or make two bags of one."""
+BLINDING = set(COMMON_FAULTS)
+DELAYING = {kind for kind in FAULTS if kind.startswith(("link-", "share-", "machine-"))}
 BURSTS = 8
 RECOVERY_BAGS = 5
 STEP_S, PRESS_S, STRAP_S, STUCK_S = 0.05, 0.15, 0.15, 200
@@ -163,12 +184,29 @@ class _Bag:
     place: float
     gun: bool
     must_be_inspected: bool
+    came: float
     scanned: bool = False
+    hidden: bool = False
+    """The sensor was blind for some of the time that this bag was in front of it."""
     sensed: bool = False
     searched: bool = False
     proven: bool = False
     verdicts: dict[tuple[BaggageModel, int], Verdict] = field(default_factory=dict)
     wrong: dict[tuple[BaggageModel, int], str] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class _Burst:
+    """What has happened since a burst of faults began. `counted` says that the names had a counter by then."""
+
+    began: float
+    kinds: set[str]
+    counted: bool
+    first_bag: int = 0
+    file_missed: bool = False
+    """A bag's file had not appeared when the next bag came."""
+    false_edge: bool = False
+    untraceable: str = ""
 
 
 def run(seed: int, tell: Tell) -> CampaignReport:
@@ -181,11 +219,12 @@ class BaggagePlant(BurstPlant):
         self._period_s = rng.uniform(1, 2.5)
         self._spread = rng.choice((1, 1, 2))
         self._length_s = self._period_s * rng.uniform(0.3, 0.6)
-        self._scan_s = rng.uniform(0.15, self._period_s - 0.6)
+        scan_s = rng.uniform(0.15, self._period_s - 0.6)
         deadline_s = self._period_s * rng.uniform(0.7, 2.5) + 0.6
         self._belt = BeltTimes(
             deadline_s=deadline_s, exit_s=deadline_s + rng.uniform(1.2, 3), shortest_bag_s=0.9 * self._length_s
         )
+        self._scan_s = min(scan_s, self._belt.exit_s - OVERRUN_S - 2 * STEP_S)  # As `check` asks.
         self._machine = xray.Machine(self._timeline, rng, self._period_s)
         self._module = Module(self._timeline, rng, self._inputs)
         keys = {"lost_after_s": rng.choice((None, None, None, 60)), "pages": rng.choice((None, self._machine.pages))}
@@ -195,8 +234,9 @@ class BaggagePlant(BurstPlant):
         self._travel = self._moved_at = 0.0
         self._pressed = False
         self._blind_until = self._strap_until = -math.inf
-        self._withheld_at = self._unsensed_at = self._burst_at = -math.inf
-        self._needs_reset = True
+        self._burst = _Burst(-math.inf, set(), counted=False)
+        self._lagged = False
+        """When the last bag that was sensed came, the file of the one ahead had not."""
         self._start_station()
         tell(f"a bag every {self._period_s:.2f} s, {self._belt!r}, {self._machine}, {keys}")
 
@@ -214,10 +254,8 @@ class BaggagePlant(BurstPlant):
 
     def _disturb(self) -> None:
         counted = "counter" in self._machine.naming and self._calm >= RECOVERY_BAGS + 3
-        burst = self._begin_burst(FAULTS, self._period_s)
-        only_files = all(fault.kind in ("link-stall", "link-delay", "link-loss", "link-reorder") for fault in burst)
-        self._needs_reset = not (counted and only_files)
-        self._burst_at = self._timeline.now
+        kinds = {fault.kind for fault in self._begin_burst(FAULTS, self._period_s)}
+        self._burst = _Burst(self._timeline.now, kinds, counted, first_bag=self._report.items)
         for bag in self._bags.values():
             bag.must_be_inspected = False
 
@@ -249,11 +287,11 @@ class BaggagePlant(BurstPlant):
     def _inputs(self) -> SensorLevels:
         now = self._timeline.now
         newest = self._bags.get(self._report.items)
-        if now < self._blind_until:
-            return SensorLevels(None, self._pressed)
+        blind = now < self._blind_until
         if newest is not None and self._travel - newest.place < self._length_s:
-            return SensorLevels(newest.number, self._pressed)
-        return SensorLevels(0 if now < self._strap_until else None, self._pressed)
+            newest.hidden |= blind
+            return SensorLevels(None if blind else newest.number, self._pressed)
+        return SensorLevels(0 if now < self._strap_until and not blind else None, self._pressed)
 
     def _convey(self) -> Thread:
         next_place = 0.5
@@ -263,7 +301,8 @@ class BaggagePlant(BurstPlant):
                 if self._timeline.now - self._moved_at > STUCK_S:
                     self._breach(f"the belt has been stopped for {STUCK_S} s")
                 continue
-            self._travel, self._moved_at = self._travel + STEP_S, self._timeline.now
+            self._travel = self._travel + STEP_S
+            self._moved_at = self._timeline.now
             if self._travel >= next_place:
                 next_place = self._travel + self._period_s * self._rng.uniform(1, self._spread)
                 self._arrive()
@@ -282,14 +321,22 @@ class BaggagePlant(BurstPlant):
         self._calm += now > self._faults_until and self._machine.idle
         self._report.items = number = self._report.items + 1
         gun = self._rng.random() < GUN_SHARE
-        self._bags[number] = _Bag(number, self._travel, gun, must_be_inspected=self._calm > RECOVERY_BAGS)
+        self._bags[number] = _Bag(number, self._travel, gun, must_be_inspected=self._calm > RECOVERY_BAGS, came=now)
         self._tell(f"bag {number} comes" + " with a gun" * gun)
 
     def _note_count(self, bag: _Bag) -> None:
-        if bag.number not in self._machine.delivered:
-            self._withheld_at = self._timeline.now
-        if not bag.sensed and bag.number not in self._station.sensed.values():
-            self._unsensed_at = self._timeline.now
+        """Called when the next bag comes, or the last one leaves."""
+        burst = self._burst
+        delivered = self._machine.delivered
+        burst.file_missed |= bag.number not in delivered
+        if bag.sensed or bag.number in self._station.sensed.values():
+            self._lagged = bag.number > 1 and delivered.get(bag.number - 1, math.inf) > bag.came
+        elif bag.hidden:
+            burst.untraceable = "by a blind sensor"
+        elif not self._lagged or delivered.get(bag.number - 1, math.inf) < bag.came:
+            waited_s = self._stored.source.lost_after_s or UNSEEN_WAIT_S
+            if delivered.get(bag.number, math.inf) > bag.came + waited_s:
+                burst.untraceable = "by a lag that began unseen"
 
     def _operate(self) -> Thread:
         """Resets only when the machine truly has nothing left to write, and bags have faulted since."""
@@ -299,9 +346,10 @@ class BaggagePlant(BurstPlant):
             if not self._module.is_on("alarm") or not station.alive:
                 continue
             if station.lane.in_doubt and self._machine.idle and self._calm >= 3:
-                if not self._needs_reset:
-                    self._breach("the counter in the file names did not end the doubt")
+                if not self._may_need_reset():
+                    self._breach("the station needs a reset, though it had the evidence to recover")
                 self._tell("the operator resets")
+                self._count("resets")
                 station.lane.reset()
             self._pressed = True
             for _ in range(round(PRESS_S / 0.01)):
@@ -309,9 +357,27 @@ class BaggagePlant(BurstPlant):
                 yield 0.01
             self._pressed = False
 
+    def _may_need_reset(self) -> bool:
+        """True if a machine that stays a file behind would have looked the same to the station."""
+        burst = self._burst
+        lost = any(bag not in self._machine.delivered for bag in range(max(1, burst.first_bag), self._report.items))
+        lost |= self._machine.lost_at > burst.began or self._machine.naming in ("ring", "fixed")
+        if burst.kinds & MISCOUNTING or (burst.false_edge and len(burst.kinds) > 1):
+            return True
+        if burst.kinds & BLINDING and burst.kinds & DELAYING:
+            return True
+        return lost and not burst.counted
+
+    def _count(self, what: str) -> None:
+        self._report.counts[what] = self._report.counts.get(what, 0) + 1
+
     def _search(self) -> None:
+        lane = self._station.lane
         for bag in self._bags.values():
-            bag.searched |= self._station.lane.alarm != "" and Verdict.PASS not in bag.verdicts.values()
+            if SECOND_PICTURE in (lane.alarm, *lane.further_alarms):
+                bag.searched = True
+                bag.wrong.clear()
+            bag.searched |= lane.alarm != "" and Verdict.PASS not in bag.verdicts.values()
 
     def _record(self, station: BaggageModel, item: Bag) -> None:
         assert item.inspection is not None
@@ -327,7 +393,7 @@ class BaggagePlant(BurstPlant):
             self._stored.files.add((item.name, item.stamp))
         sensed = station.sensed.get(item.item)
         if sensed == 0:
-            self._withheld_at = self._timeline.now
+            self._burst.false_edge = True
         if (bag := self._bags.get((shows if sensed is None else sensed) or 0)) is None:
             return
         bag.sensed |= sensed is not None
@@ -347,12 +413,14 @@ class BaggagePlant(BurstPlant):
         wrong = next(iter(bag.wrong.values()), "")
         if not (wrong or bag.searched or bag.proven):
             wrong = f"bag {bag.number} left with no pass and no alarm"
-        too_few = max(self._withheld_at, self._machine.overwritten)
-        too_many = max(self._unsensed_at, self._machine.surplus)
-        cancelled = min(too_few, too_many) > self._burst_at
-        if wrong and cancelled:
-            self._tell(f"excused: {wrong}")
+        burst = self._burst
+        machine = self._machine
+        too_few = burst.file_missed or burst.false_edge or machine.lost_at > burst.began
+        excuse = "by a file of no bag" if machine.disguised_at > burst.began else burst.untraceable
+        if wrong and too_few and excuse:
+            self._tell(f"excused {excuse}: {wrong}")
             self._report.excused += 1
+            self._count(f"excused {excuse}")
         elif wrong:
             self._breach(wrong)
         elif bag.must_be_inspected and verdicts != [Verdict.REJECT if bag.gun else Verdict.PASS]:

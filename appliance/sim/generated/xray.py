@@ -15,6 +15,7 @@ from appliance.sim import clocks
 from appliance.sim.generated import simulated_time
 from appliance.sim.generated.simulated_time import Fault, Timeline
 from appliance.stations.baggage.folder import Share
+from appliance.stations.baggage.pairing import EXPECTED, TRUSTED
 
 NAMINGS = ("counter", "time and counter", "time", "random", "ring", "fixed")
 FILE_FAULTS = ("file-torn", "file-patched", "file-stalled")
@@ -25,8 +26,10 @@ FAULTS = (
     *("file-extra", "machine-behind", "machine-restart", "share-drop", "share-empty"),
 )
 KEPT_FILES = 10
-CLEAN, GUN = 60, 220
+CLEAN, GUN = 40, 190
 """The grey levels of a page."""
+LEVELS, SHIFTS = 40, 8
+"""Pictures differ in brightness and in grain, as real ones do in noise."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,13 +38,18 @@ class File:
 
     name: str
     bag: int | None
+    variant: int
     data: bytes
     whole: bool = True
     stamp: int = 0
 
 
 class Machine(Share):
-    """It is the share too. `surplus` is when it last wrote a file too many, and `overwritten` when one was lost so."""
+    """It is the share too. It notes for the checker what the station cannot know.
+
+    `delivered` has the time at which each bag's file first appeared. `lost_at` is when a file last replaced one that
+    had not been read. `disguised_at` is when a picture of no bag last came with no usual form of name to tell it by.
+    """
 
     def __init__(self, timeline: Timeline, rng: random.Random, period_s: float) -> None:
         super().__init__(Path("share"))
@@ -49,8 +57,9 @@ class Machine(Share):
         self.pages = rng.choice((1, 1, 2))
         self.suffix = ".tif" if self.pages > 1 else rng.choice((".jpg", ".png"))
         self.last_read: dict[tuple[str, int], File] = {}
-        self.surplus = self.overwritten = self.busy_until = -math.inf
-        self.delivered: set[int] = set()
+        self.disguised_at = self.lost_at = self.busy_until = -math.inf
+        self.delivered: dict[int, float] = {}
+        self._pictures = self._bags_since_card = 0
         self._timeline = timeline
         self._rng = rng
         self._period_s = period_s
@@ -63,6 +72,7 @@ class Machine(Share):
         self._held: list[File] = []
         self._spoil: dict[str, Fault] = {}
         self._until = dict.fromkeys(("machine-behind", "machine-restart", "share-drop", "share-empty"), -math.inf)
+        self._away_until = -math.inf
         self._behind_by = 1
         self._separator = rng.choice(("-", ""))
 
@@ -84,7 +94,7 @@ class Machine(Share):
             self._link.inject(kind, fault)
             return self._busy_for(fault.lasts + fault.size)
         if fault.kind == "file-extra":
-            self._link.send(File(f"test card {self._rng.randrange(99)}{self.suffix}", None, self._data(None)))
+            self._link.send(self._picture(f"test card {self._rng.randrange(99)}{self.suffix}", None, None))
             return self._busy_for(0)
         if fault.kind in FILE_FAULTS:
             self._spoil[fault.kind] = fault
@@ -92,6 +102,7 @@ class Machine(Share):
             return fault.lasts + self._period_s + fault.size
         lasts = fault.lasts * (5 if fault.kind == "machine-behind" else 1)
         self._until[fault.kind] = max(now + lasts, self._until[fault.kind])
+        self._away_until = max(self._until["share-drop"], self._until["share-empty"])
         if fault.kind == "machine-behind":
             self._behind_by = self._rng.choice((1, 1, 1, 2))
         elif fault.kind == "machine-restart":
@@ -103,7 +114,7 @@ class Machine(Share):
     def scanned(self, bag: int, gun: bool) -> None:
         if self._timeline.now >= self._until["machine-restart"]:
             self._count += 1
-            self._held.append(File(self._name(), bag, self._data(self._rng.randrange(self.pages) if gun else None)))
+            self._held.append(self._picture(self._name(), bag, self._rng.randrange(self.pages) if gun else None))
             self._flush()
 
     def clock(self) -> float:
@@ -130,7 +141,7 @@ class Machine(Share):
 
     @property
     def _reachable(self) -> bool:
-        return self._timeline.now >= max(self._until["share-drop"], self._until["share-empty"])
+        return self._timeline.now >= self._away_until
 
     def _busy_for(self, seconds: float) -> float:
         self.busy_until = max(self.busy_until, self._timeline.now) + seconds + 0.1
@@ -149,8 +160,10 @@ class Machine(Share):
             "fixed": "latest",
         }[self.naming] + self.suffix
 
-    def _data(self, gun_on: int | None) -> bytes:
-        return _encoded(self.suffix, self.pages, gun_on)
+    def _picture(self, name: str, bag: int | None, gun_on: int | None) -> File:
+        self._pictures += 1
+        variant = self._pictures % (LEVELS * SHIFTS)
+        return File(name, bag, variant, _encoded(self.suffix, self.pages, gun_on, variant))
 
     def _flush(self) -> None:
         kept = self._behind_by if self._timeline.now < self._until["machine-behind"] else 0
@@ -160,13 +173,16 @@ class Machine(Share):
 
     def _write(self, file: File) -> None:
         """A file grows in two steps. The first step of a file of two pages is a valid file of one."""
-        if file.bag is None or file.bag in self.delivered:
-            self.surplus = self._timeline.now
+        if file.bag is not None:
+            self.delivered.setdefault(file.bag, self._timeline.now)
+            self._bags_since_card += 1
         else:
-            self.delivered.add(file.bag)
+            if self.naming == "random" or len(self.delivered) < EXPECTED or self._bags_since_card < TRUSTED:
+                self.disguised_at = self._timeline.now
+            self._bags_since_card = 0
         if (old := self._files.get(file.name)) and not (old.whole and (old.name, old.stamp) in self.last_read):
-            self.overwritten = self._timeline.now
-        begun = _encoded(self.suffix, 1, None) if self.pages > 1 else file.data[: len(file.data) - 5]
+            self.lost_at = self._timeline.now
+        begun = _encoded(self.suffix, 1, None, file.variant) if self.pages > 1 else file.data[: len(file.data) - 5]
         spoil = self._spoil
         self._spoil = {}
         if "file-patched" in spoil and self.suffix == ".jpg":
@@ -191,8 +207,9 @@ class Machine(Share):
 
 
 @cache
-def _encoded(suffix: str, pages: int, gun_on: int | None) -> bytes:
-    grain = np.arange(64, dtype=np.uint8).reshape(8, 8) % 23
+def _encoded(suffix: str, pages: int, gun_on: int | None, variant: int) -> bytes:
+    shift, level = divmod(variant, LEVELS)
+    grain = np.roll(np.arange(64, dtype=np.uint8), 3 * shift).reshape(8, 8) % 23 + level
     pictures = [grain + (GUN if page == gun_on else CLEAN) for page in range(pages)]
     return (
         cv2.imencodemulti(suffix, pictures)[1].tobytes() if pages > 1 else cv2.imencode(suffix, *pictures)[1].tobytes()

@@ -8,6 +8,7 @@ import logging
 import math
 import queue
 import threading
+from collections import deque
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -25,8 +26,8 @@ from appliance.runtime.interlocks import Interlock
 from appliance.runtime.recipe import Recipe
 from appliance.runtime.state import SavedState, held_items
 from appliance.runtime.station import TURN_S, Station
-from appliance.stations.baggage.folder import LOOK_LAG_S, MAX_FILES, Appeared, FolderWatch, Picture, Share
-from appliance.stations.baggage.logic import BLIND, UNKNOWN_LANE, Bag, Button, Lane
+from appliance.stations.baggage.folder import LOOK_LAG_S, MAX_FILES, Appeared, FolderMemory, FolderWatch, Picture, Share
+from appliance.stations.baggage.logic import BLIND, Bag, Button, Lane
 from appliance.stations.baggage.pairing import BEHIND, BagPairing
 from appliance.stations.baggage.settings import StationFile
 from appliance.stations.images import inspect_image
@@ -74,20 +75,22 @@ class BaggageDriver:
             lambda item: station.interlocks.withheld(0, item),
             self._record,
             config.source.lost_after_s,
+            config.overrun_s,
         )
+        self._folder_memory = SavedState(self._journal, "folder", FolderMemory, FolderMemory())
         self._held = held_items(self._journal)
         self._held_before_start = self._held.value
         with JournalReader(self._journal.path) as reader:
             stopped_unclean = reader.last_event("ready", "lane clear") == "ready"
         if stopped_unclean or self._held_before_start:
-            self._lane.raise_alarm(UNKNOWN_LANE)
+            self._lane.ended_unclean(self._clock())
         outputs = [pin for _, pin in config.outputs if pin] + list(config.tower.pins if config.tower else ())
         self._module = IoModule(config.io, outputs, [pin for _, pin in config.inputs if pin])
         station.service.on_stop(self._module.close)
         self._tower = open_tower(config.tower, self._module)
         station.service.on_stop(self._tower.close)
         self._messages: queue.SimpleQueue[_FolderState | Appeared | _Inspected] = queue.SimpleQueue()
-        """Taken only after the bag sensor has been read, so that a picture never overtakes its bag."""
+        self._deferred: deque[Appeared | _Inspected] = deque()
         self._picture_slots = threading.Semaphore(QUEUED_PICTURES)
         self._folder = _FolderState(0.0, STARTING)
         self._button = Button()
@@ -164,7 +167,7 @@ class BaggageDriver:
     def finish(self) -> None:
         self._station.inspector_thread.close(2)
         self._station.run_posted(0)
-        self._take_messages()
+        self._take_messages(finishing=True)
         self._lane.finish()
         self._save_state()
         if not self._lane.alarm and self._station.service.failure is None:
@@ -242,13 +245,11 @@ class BaggageDriver:
                 Share(config.source.folder),
                 config.belt.deadline_s,
                 lambda name, at: at < pruned or reader.has(storable(name), at),
+                self._folder_memory.value,
             )
-            if memo := reader.memo("pages", ""):
-                watch.usual_pages = memo.data
             while not stopping.wait(TURN_S):
                 now = self._clock()
                 fault_reason = ""
-                usual_pages = watch.usual_pages
                 try:
                     for found in watch.look(now):
                         if isinstance(found, Appeared):
@@ -258,8 +259,7 @@ class BaggageDriver:
                     pruned = -math.inf  # A file that comes from now on is new, whatever its date.
                 except InputError as error:
                     fault_reason = str(error)
-                if watch.usual_pages != usual_pages:
-                    self._journal.memo("pages", "", watch.usual_pages)
+                self._folder_memory.save(watch.memory)
                 self._messages.put(_FolderState(now, fault_reason, watch.files))
 
     def _submit(self, picture: Picture) -> None:
@@ -273,7 +273,7 @@ class BaggageDriver:
         )
 
     def _inspect(self, picture: Picture) -> _Inspected:
-        """Every page is inspected. Only the first is watched for drift and repeats, which compare like with like."""
+        """Every page is inspected. Only the first is watched for drift, which compares like with like."""
         recipe = self._station.recipe
         if not picture.pages:
             return _Inspected(picture, InspectionResult.fault(picture.fault_reason), None, recipe)
@@ -312,16 +312,20 @@ class BaggageDriver:
             if blind_since is not None:
                 self._journal.gap(last_item + 1, last_item, BLIND, since=blind_since)
 
-    def _take_messages(self) -> None:
+    def _take_messages(self, finishing: bool = False) -> None:
+        """Call it after the bag sensor has been read, so that a picture never overtakes its bag."""
         while not self._messages.empty():
-            match self._messages.get():
-                case _FolderState() as folder:
-                    self._folder = folder
+            if isinstance(message := self._messages.get(), _FolderState):
+                self._folder = message
+            else:
+                self._deferred.append(message)
+        while self._deferred and (finishing or self._lane.takes_pictures or isinstance(self._deferred[0], _Inspected)):
+            match self._deferred.popleft():
                 case Appeared(name, backlog):
                     self._lane.picture_appeared(name, self._clock(), backlog)
                 case _Inspected(picture, inspection) as inspected:
                     self._in_hand = inspected
-                    self._lane.inspected(picture.name, picture.stamp, picture.written, inspection)
+                    self._lane.inspected(picture.name, picture.stamp, picture.written, inspection, picture.repeated)
                     self._in_hand = None
 
     def _record(self, bag: Bag) -> None:

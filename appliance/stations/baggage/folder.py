@@ -12,7 +12,7 @@ import os
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
@@ -22,6 +22,7 @@ from pydantic import Field
 from appliance.errors import InputError
 from appliance.images import SUFFIXES, decode_pages, read_bytes
 from appliance.settings import LocalPath, Settings
+from appliance.vision.frame_checks import Repeats, Unusable
 
 MAX_FILES = 100_000
 LIST_SHARE = 0.05
@@ -34,6 +35,7 @@ BLANK_TAIL = 4096
 MAX_PAGES = 16
 RECENT = 8
 """This many of the latest files are looked at every time."""
+REMEMBERED_PICTURES = 32
 USUAL = 3
 """This many files in a row with more pages than before raise the number that a file must have."""
 
@@ -83,13 +85,25 @@ class Appeared:
 
 @dataclass(frozen=True, slots=True)
 class Picture:
-    """`written` is when it was last seen to change. Without `pages`, `fault_reason` says why."""
+    """`written` is when it was last seen to change. Without `pages`, `fault_reason` says why.
+
+    A `repeated` picture has the same first page as a recent one.
+    """
 
     name: str
     stamp: int | None
     written: float
     pages: tuple[np.ndarray, ...]
     fault_reason: str = ""
+    repeated: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class FolderMemory:
+    """What a watch has learned, which should outlive a restart. `usual_pages` is by suffix."""
+
+    usual_pages: dict[str, int] = field(default_factory=dict)
+    digests: tuple[int, ...] = ()
 
 
 @dataclass(slots=True)
@@ -102,14 +116,21 @@ class _Growing:
 class FolderWatch:
     """`judged(name, stamp)` knows earlier runs' files. A file that rests unreadable for `patience_s` is given up."""
 
-    def __init__(self, settings: FolderSettings, share: Share, patience_s: float, judged: Callable[[str, int], bool]):
+    def __init__(
+        self,
+        settings: FolderSettings,
+        share: Share,
+        patience_s: float,
+        judged: Callable[[str, int], bool],
+        memory: FolderMemory,
+    ):
         self._share = share
         self._settle_s = settings.settle_ms / 1000
         self._stated_pages = settings.pages
         self._recent: deque[str] = deque(maxlen=RECENT)
         self._page_counts: deque[int] = deque(maxlen=USUAL)
-        self.usual_pages: dict[str, int] = {}
-        """By suffix. It should outlive a restart, and is replaced whole, so that another thread may read it."""
+        self._usual_pages = memory.usual_pages
+        self._repeats = Repeats(REMEMBERED_PICTURES, memory.digests)
         self._patience_s = patience_s
         self._inspected = judged
         self._done: dict[str, int] = {}
@@ -119,6 +140,10 @@ class FolderWatch:
         self._unswept: list[str] = []
         self.files = 0
         """How many the folder held when it was last listed."""
+
+    @property
+    def memory(self) -> FolderMemory:
+        return FolderMemory(self._usual_pages, self._repeats.seen)
 
     def look(self, now: float) -> Iterator[Appeared | Picture]:
         """Raises InputError while the folder cannot be read."""
@@ -203,7 +228,13 @@ class FolderWatch:
             last = growing.tried
             growing.tried = True
             return Picture(name, state[0], growing.changed, (), f"incomplete picture: {error}") if last else None
-        return Picture(name, state[0], growing.changed, pages) if self._share.state(name) == state else None
+        if self._share.state(name) != state:
+            return None
+        try:
+            self._repeats.check(pages[0])
+        except Unusable:
+            return Picture(name, state[0], growing.changed, pages, repeated=True)
+        return Picture(name, state[0], growing.changed, pages)
 
     def _read_whole(self, name: str) -> tuple[np.ndarray, ...]:
         data = self._share.read(name)
@@ -214,10 +245,10 @@ class FolderWatch:
         if not data.startswith(b"\xff\xd8") and not any(data[-BLANK_TAIL:]):  # Plain formats decode zeros as black.
             raise InputError(f"{path}: its end was never written. Check the X-ray machine's export.")
         suffix = Path(name).suffix.lower()
-        least = self._stated_pages or self.usual_pages.get(suffix, 1)
+        least = self._stated_pages or self._usual_pages.get(suffix, 1)
         if len(pages) < least:
             raise InputError(f"{path}: has {len(pages)} of {least} pages. Check the export, or set source.pages.")
         self._page_counts.append(len(pages))
         if len(self._page_counts) == USUAL and min(self._page_counts) > least:
-            self.usual_pages = self.usual_pages | {suffix: min(self._page_counts)}
+            self._usual_pages = self._usual_pages | {suffix: min(self._page_counts)}
         return pages

@@ -12,7 +12,6 @@ from appliance.stations.baggage.settings import StationFile
 from appliance.vision.frame_checks import Repeats
 from appliance.vision.inspector import ImageInspector
 
-REMEMBERED_PICTURES = 32
 BAG_SHARE = 0.6
 """Bags come unevenly, so on average they fill only this much of what a belt could carry."""
 
@@ -34,7 +33,7 @@ def open_inspectors(config: StationFile) -> dict[int, ImageInspector]:
     assume_bits(config.source.bits)
     if not config.model:
         return {}
-    inspector = ImageInspector(config, config.views, config.threads, Repeats(REMEMBERED_PICTURES))
+    inspector = ImageInspector(config, config.views, config.threads, Repeats(0))  # The folder watch finds those.
     inspector.require_sensor(simulated=False)
     return {0: inspector}
 
@@ -43,7 +42,10 @@ def timing_budget(config: StationFile, inspect_s: float) -> str:
     needed = 2 * inspect_s * (config.source.pages or 1) + config.source.settle_ms / 1000 + 2 * config.io.transaction_s
     if needed > config.belt.deadline_s:
         raise InputError(f"a verdict needs {needed:.1f} s once its file is written. Raise belt.deadline_s above that.")
-    return f"timing: a bag's file must be complete {config.belt.deadline_s - needed:.1f} s after the bag comes"
+    budget = f"timing: a bag's file must be complete {config.belt.deadline_s - needed:.1f} s after the bag comes"
+    if (hold_at_s := config.belt.exit_s - config.overrun_s) < config.belt.deadline_s:
+        return f"{budget}. The belt waits for a verdict from {hold_at_s:.1f} s on, as the exit is near"
+    return budget
 
 
 def sustained_rate(config: StationFile, inspectors: Mapping[int, ImageInspector], *_: object) -> SustainedRate:

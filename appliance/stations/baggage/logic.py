@@ -4,10 +4,12 @@
   the time that the belt has run: they stand for a distance, and a bag stopped in the machine has no picture yet.
 - With a bag sensor, a bag passes only on a picture that `pairing` shows to be its own. Only one bag at a time may
   be waiting for its picture: a second faults both. A picture too many withdraws the pass of the bag before it.
+- The belt waits early enough that a lost or late message to the module cannot carry an unproven bag to the exit.
 - Anything but a pass latches the alarm, which stops the belt. Only an acknowledgement that comes after it ends it.
 """
 
 import math
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -16,17 +18,25 @@ from pydantic import Field
 from appliance.messages import MAX_HELD
 from appliance.records import InspectionResult, Verdict
 from appliance.settings import Settings
-from appliance.stations.baggage.pairing import BEHIND, STRAY, BagPairing
+from appliance.stations.baggage.pairing import BEHIND, EXPECTED, TRUSTED, BagPairing
 
 NO_PICTURE = "no picture came for this bag in time. Check the X-ray machine's export and its network share."
 UNFINISHED = "this bag's picture was not complete and judged in time. Check the share, or raise belt.deadline_s."
 LATE = "this picture came too late for its bag. Check the X-ray machine's export and its network share."
 CROWDED = "a bag came before the picture of the one ahead. That picture is missing, or the bags are too close."
 TWO_PICTURES = "two pictures came for this bag, and either may be its own. Check the export and the bag sensor."
+SECOND_PICTURE = (
+    "a second picture came for the last bag before the restart. Search every bag on the belt, passed or not."
+)
 OVERWRITTEN = "the next bag may have overwritten this bag's file. Have the machine give each file a name of its own."
+REPEATED = "frozen: this picture came before. Check the X-ray machine's export."
+TOO_SHORT = "something shorter than any bag blocked the bag sensor, such as a loose strap. No picture is expected."
 STOPPED = "the station stopped before this bag was judged."
 BLIND = "the bag sensor went unread for longer than a bag takes. Check the I/O module's cable, and this box's load."
 UNKNOWN_LANE = "the last run ended in an alarm or a crash. Search the bags on the belt."
+UNSEEN = "a bag may have passed the sensor unseen, so the belt waits for its picture."
+UNSEEN_WAIT_S = 3.0
+"""How long it waits, where the station file does not say how late a file can be."""
 RESET_PRESS_S = (3.0, 15.0)
 """A press of this length is a reset. A longer one is a button that stuck."""
 
@@ -50,6 +60,7 @@ class Bag:
     """Its place in the pairing's count, if the sensor saw it."""
     name: str | None = None
     reused_name: bool = False
+    paired_by_order: bool = False
     stamp: int | None = None
     written: float | None = None
     fault_reason: str = ""
@@ -78,11 +89,39 @@ class Button:
         self._down_since = -math.inf
 
 
+class BagLengths:
+    """Tells a bag from something shorter, by how long each blocks the sensor."""
+
+    def __init__(self, shortest_bag_s: float) -> None:
+        self._shortest_bag_s = shortest_bag_s
+        self._recent_s: deque[float] = deque(maxlen=EXPECTED)
+        self._clear_at = -math.inf
+        self._blocked_from: float | None = None
+        self._blocked_until = -math.inf
+
+    def too_short(self, asked: float, now: float, blocked: bool) -> bool:
+        """True at the end of something shorter than the station file's shortest bag, and than each recent bag too."""
+        if blocked:
+            self._blocked_from = now if self._blocked_from is None else self._blocked_from
+            self._blocked_until = asked
+            return False
+        most_s = now - self._clear_at
+        blocked_from = self._blocked_from
+        self._clear_at = asked
+        self._blocked_from = None
+        if blocked_from is None:
+            return False
+        if len(self._recent_s) >= TRUSTED and most_s < min(self._shortest_bag_s, *self._recent_s):
+            return True
+        self._recent_s.append(self._blocked_until - blocked_from)
+        return False
+
+
 class Lane:
     """`pairing` is None without a bag sensor. `withheld` says why an item may not pass.
 
     `record` takes each bag once it has a result, and again if that or its file changes. With `lost_after_s`, a file
-    that has not come that long after its bag never will.
+    that has not come that long after its bag never will. The belt can run for `overrun_s` after it should have stopped.
     """
 
     def __init__(
@@ -92,6 +131,7 @@ class Lane:
         withheld: Callable[[int], str | None],
         record: Callable[[Bag], None],
         lost_after_s: float | None = None,
+        overrun_s: float = 0.0,
     ):
         self.alarm = ""
         """Why the belt is latched off: the first cause since the last acknowledgement."""
@@ -105,6 +145,8 @@ class Lane:
         self._lost_after_s = lost_after_s
         self._withheld = withheld
         self._record = record
+        self._hold_at_s = belt.exit_s - overrun_s
+        self._lengths = BagLengths(belt.shortest_bag_s)
         self._open: dict[int, Bag] = {}
         self._waiting: Bag | None = None
         self._pictured: list[Bag] = []
@@ -117,11 +159,15 @@ class Lane:
         self._now: float | None = None
         self._running = False
         self._blocked: bool | None = True if pairing is not None and pairing.blocked else None
+        self._unread = False
         self._read_at: float | None = None
-        self._travel_in_doubt: float | None = None
-        """How far the belt had run at the last reading of the sensor, if a picture was owed then."""
+        self._ran_at = -math.inf
+        self._lagged_when_read = False
+        self._unseen_since: float | None = None
+        """The belt waits from then for the picture of a bag that may have gone unseen."""
         self._found_at_start: Bag | None = None
         self._last_came: float | None = None
+        self._counted_before = list(pairing.unjudged) if pairing else []
         if pairing is not None:
             pairing.restarted()
 
@@ -135,21 +181,44 @@ class Lane:
         return self._pairing is not None and self._pairing.in_doubt(self._waiting.count if self._waiting else None)
 
     @property
+    def takes_pictures(self) -> bool:
+        """While the sensor is unread, a picture that no bag is owed must wait, or it could overtake its own bag."""
+        return self._pairing is None or not self._unread or bool(self._pairing.owed)
+
+    @property
     def unpaired(self) -> str:
         """Why the next bag cannot pass, even if the machine writes its picture in time."""
+        if self._unseen_since is not None:
+            return UNSEEN
         if self._pairing is None or not self.in_doubt:
             return ""
         return "" if self._pairing.has_counter and self._lost_after_s is None else BEHIND
 
+    @property
+    def _lagging(self) -> bool:
+        return self._pairing is not None and (self._pairing.lagging or self.in_doubt)
+
+    @property
+    def _withdrawable(self) -> bool:
+        """The last run's last bag may still be on the belt, and a second file would have withdrawn its pass."""
+        return self._pairing is not None and self._pairing.withdrawable and self._travel < self._belt.deadline_s
+
     def lasting_pairing(self) -> BagPairing:
         """What the next run must start from, should this one end now. A running belt may bring bags unseen."""
         pairing = self._pairing or BagPairing()
-        return replace(pairing, miscounted=True) if self.in_doubt and not self.alarm else pairing
+        last = self._last_paired
+        return replace(
+            pairing,
+            miscounted=pairing.miscounted or (self._lagging and not self.alarm),
+            unjudged=self._counted_before + [bag.name for bag in self._pictured if bag.name],
+            withdrawable=last.paired_by_order and not self._overdue(last) if last else self._withdrawable,
+        )
 
     def advance(self, now: float, fault_reason: str = "") -> bool:
         """Whether the belt may run. Call it before and after each batch of events."""
         if self._running and self._now is not None:
             self._travel += now - self._now
+            self._ran_at = now
         self._now = now
         for bag in list(self._open.values()):
             if not self._overdue(bag):
@@ -160,8 +229,19 @@ class Lane:
         awaiting_files = self._lost_after_s is not None and self.in_doubt
         if awaiting_files and now - self._last_came > (self._lost_after_s or 0):
             self.reset()
+        if self._unseen_since is not None and now - self._unseen_since > (self._lost_after_s or UNSEEN_WAIT_S):
+            self._unseen_since = None
+        awaiting_files |= self._unseen_since is not None
         self._running = not (self.alarm or fault_reason or self._backlog or awaiting_files)
-        return self._running
+        # Travel goes on counting during this wait, so that the bag's deadline ends it.
+        near_exit = any(self._travel - bag.travel >= self._hold_at_s for bag in self._open.values())
+        return self._running and not near_exit
+
+    def ended_unclean(self, now: float) -> None:
+        """The last run ended in an alarm or a crash."""
+        self.raise_alarm(UNKNOWN_LANE)
+        if self._pairing is not None:
+            self._unseen_since = now
 
     def sensor_read(self, asked: float, now: float, blocked: bool, fault_reason: str = "") -> float | None:
         """A reading that was made between `asked` and `now`. If a bag may have gone unseen, gives since when."""
@@ -172,9 +252,11 @@ class Lane:
         if blind:
             self.raise_alarm(BLIND)
             self.sensor_unread()
-            if self._travel_in_doubt is not None and (self._running or self._travel > self._travel_in_doubt):
-                self._pairing.miscounted = True
+            if self._running or self._ran_at >= (before or 0):
+                self._pairing.miscounted |= self._lagged_when_read
+                self._unseen_since = now
             self._last_came = now
+        self._unread = False
         if blocked and self._blocked is False:
             self.advance(now, fault_reason)
             self.bag_came(now)
@@ -183,11 +265,16 @@ class Lane:
             self._found_at_start = self._waiting
         if blind:
             self._doubt_waiting_bag()
+        if self._lengths.too_short(asked, now, blocked):
+            self._pairing.uncount()
+            if self._waiting is not None:
+                self._settle(self._waiting, InspectionResult.fault(TOO_SHORT))
         self._blocked = self._pairing.blocked = blocked
-        self._travel_in_doubt = self._travel if self.in_doubt else None
+        self._lagged_when_read = self._lagging
         return before if blind else None
 
     def sensor_unread(self) -> None:
+        self._unread = True
         self._travel_unsure = True
         self._doubt_waiting_bag()
         self._doubt_reused_names()
@@ -210,17 +297,27 @@ class Lane:
         if backlog:
             self._backlog.add(name)
             self._had_backlog = True
-            if self._pairing is not None and name not in self._pairing.names:
-                self._pairing.picture_came(name)
+            if name in self._counted_before:
+                self._counted_before.remove(name)
+            elif self._pairing is not None and self._pairing.picture_came(name, now).count is None:
+                self._doubt_last_bag()
+        else:
+            self._counted_before = []
         bag = self._admit(now) if backlog or self._pairing is None else self._pair(self._pairing, name, now)
         bag.name = name
         self._pictured.append(bag)
 
-    def inspected(self, name: str, stamp: int | None, written: float, inspection: InspectionResult) -> None:
+    def inspected(
+        self, name: str, stamp: int | None, written: float, inspection: InspectionResult, repeated: bool = False
+    ) -> None:
+        """`repeated` says that the same pixels came before."""
         self._backlog.discard(name)
         bag = self._pictured.pop(next(n for n, bag in enumerate(self._pictured) if bag.name == name))
         bag.stamp = stamp
         bag.written = written
+        if repeated and inspection.verdict is not Verdict.FAULT:
+            inspection = InspectionResult.fault(REPEATED)
+            self._owe_again(bag)
         if bag.inspection is not None:
             bag.inspection = replace(bag.inspection, findings=inspection.findings, score=inspection.score)
             self._record(bag)  # It has faulted, and stays so. The stamp keeps a restart from judging the file again.
@@ -251,20 +348,30 @@ class Lane:
     def _pair(self, pairing: BagPairing, name: str, now: float) -> Bag:
         """The bag that waits for this picture, or else a new item that cannot pass."""
         reused_name = name in pairing.names or len(pairing.names) < 2
-        count, fault_reason = pairing.picture_came(name)
+        claim = pairing.picture_came(name, now)
         bag = self._waiting
-        if bag is not None and count == bag.count:
-            bag.fault_reason = bag.fault_reason if bag.fault_reason in (CROWDED, BLIND) else fault_reason
+        if bag is not None and claim.count == bag.count:
+            bag.fault_reason = bag.fault_reason if bag.fault_reason in (CROWDED, BLIND) else claim.fault_reason
+            bag.paired_by_order = not claim.numbered
             bag.reused_name = reused_name
             self._waiting = None
             self._last_paired = bag
             return bag
-        last = self._last_paired
-        if count is None and last is not None and (self._travel_unsure or not self._overdue(last)):
-            self._withdraw(last)
+        if claim.count is None:
+            self._doubt_last_bag()
         stray = self._admit(now)
-        stray.fault_reason = STRAY if count is None else LATE
+        stray.fault_reason = claim.fault_reason if claim.count is None else LATE
+        stray.count = claim.count
+        stray.paired_by_order = claim.count is not None and not claim.numbered
         return stray
+
+    def _owe_again(self, bag: Bag) -> None:
+        """Its own picture may still come, and may be one of those that later bags have taken since."""
+        if self._pairing is None or bag.count is None or not bag.paired_by_order:
+            return
+        self._pairing.owe_again(bag.count)
+        for later in self._open.values():
+            later.fault_reason = later.fault_reason or BEHIND
 
     def _doubt_reused_names(self) -> None:
         """Another bag has come, or may have, and the machine may write its file over one that is not judged yet."""
@@ -277,7 +384,13 @@ class Lane:
         if self._waiting is not None:
             self._waiting.fault_reason = BLIND
 
-    def _withdraw(self, bag: Bag) -> None:
+    def _doubt_last_bag(self) -> None:
+        """A picture too many has come, which may be that bag's own."""
+        bag = self._last_paired
+        if bag is None and self._withdrawable:
+            self.raise_alarm(SECOND_PICTURE)
+        if bag is None or (self._overdue(bag) and not self._travel_unsure):
+            return
         bag.fault_reason = bag.fault_reason or TWO_PICTURES
         if bag.inspection is not None and bag.inspection.verdict is Verdict.PASS:
             self._settle(bag, replace(bag.inspection, verdict=Verdict.FAULT, reason=TWO_PICTURES))

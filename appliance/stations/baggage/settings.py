@@ -41,6 +41,11 @@ class StationFile(Sections, Job):
     without_bag_sensor: bool = False
     tower: TowerSettings | None = None
 
+    @property
+    def overrun_s(self) -> float:
+        """How long the belt can run when it should not. A network may deliver one more request after it timed out."""
+        return (self.io.release_s or 0) * (1 if self.io.host is None else 2)
+
     @model_validator(mode="after")
     def _safe(self) -> Self:
         if self.outline is not None or self.exposure_us is not None:
@@ -57,6 +62,11 @@ class StationFile(Sections, Job):
             raise ValueError(
                 f"after a crash the belt could run {needed:g} s with an unproven bag, which leaves after "
                 f"{self.belt.exit_s:g} s. Lower belt.deadline_s or the module's watchdog time, or lengthen the exit."
+            )
+        if self.overrun_s >= self.belt.exit_s:
+            raise ValueError(
+                f"a write that the network delivers late could run the belt for {self.overrun_s:g} s, and a bag leaves "
+                f"after {self.belt.exit_s:g} s. Lower the module's watchdog time, or lengthen the exit."
             )
         return self
 

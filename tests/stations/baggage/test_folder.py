@@ -5,13 +5,14 @@ import numpy as np
 import pytest
 
 from appliance.errors import InputError
-from appliance.stations.baggage.folder import Appeared, FolderSettings, FolderWatch, Share
+from appliance.stations.baggage.folder import Appeared, FolderMemory, FolderSettings, FolderWatch, Share
 
 PIXELS = np.random.default_rng(0).integers(1, 255, (120, 160, 3), np.uint8)
 
 
 def watching(folder, judged=lambda name, stamp: False, **keys):
-    watch = FolderWatch(FolderSettings(folder=folder, settle_ms=1000, **keys), Share(folder), 50, judged)
+    memory = FolderMemory()
+    watch = FolderWatch(FolderSettings(folder=folder, settle_ms=1000, **keys), Share(folder), 50, judged, memory)
     return lambda now: list(watch.look(now))
 
 
@@ -49,6 +50,18 @@ def test_judged_files_are_skipped_until_they_are_written_again(tmp_path):
     assert look(2)[0].stamp == 5
     os.utime(tmp_path / "old.png", ns=(6, 6))
     assert look(1000) == [Appeared("old.png", backlog=False)]
+
+
+def test_a_picture_that_came_before_a_restart_is_a_repeat(tmp_path):
+    settings, memory = FolderSettings(folder=tmp_path, settle_ms=0), FolderMemory()
+    repeated = []
+    for pixels in (PIXELS, ~PIXELS, PIXELS):
+        cv2.imwrite(str(tmp_path / "latest.png"), pixels)
+        watch = FolderWatch(settings, Share(tmp_path), 50, lambda name, stamp: False, memory)
+        (_, picture) = watch.look(0)
+        repeated.append(picture.repeated)
+        memory = watch.memory
+    assert repeated == [False, False, True]
 
 
 def test_a_missing_folder_names_the_cure(tmp_path):

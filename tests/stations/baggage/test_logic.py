@@ -6,7 +6,7 @@ import pytest
 from appliance.records import InspectionResult, Verdict
 from appliance.stations.baggage import logic as baggage
 from appliance.stations.baggage.logic import BeltTimes, Button, Lane
-from appliance.stations.baggage.pairing import BEHIND, RENUMBERED, BagPairing
+from appliance.stations.baggage.pairing import BEHIND, ODD_NAME, RENUMBERED, BagPairing
 
 CLEAN, GUN = InspectionResult(Verdict.PASS), InspectionResult(Verdict.REJECT, "gun")
 
@@ -23,9 +23,9 @@ def lane_for(records, sensed=True, refusal=None, lost_after_s=None, pairing=None
     return lane
 
 
-def show(lane, name, inspection=CLEAN, backlog=False):
-    lane.picture_appeared(name, 0, backlog)
-    lane.inspected(name, 7, 0, inspection)
+def show(lane, name, inspection=CLEAN, backlog=False, now=0, repeated=False):
+    lane.picture_appeared(name, now, backlog)
+    lane.inspected(name, 7, 0, inspection, repeated)
 
 
 def reasons(records):
@@ -96,14 +96,14 @@ class Bags:
         self.records, self.now = [], 0
         self.lane = lane_for(self.records, **options)
 
-    def send(self, *names):
+    def send(self, *names, repeated=False):
         """The next bag's last reason, where these files appear for it."""
         self.lane.acknowledge()
         self.lane.advance(self.now)
         self.lane.bag_came(self.now)
         item = self.lane.items
         for name in names:
-            show(self.lane, name)
+            show(self.lane, name, now=self.now, repeated=repeated)
         self.now += 10
         self.lane.advance(self.now)
         return [bag.inspection.reason for bag in self.records if bag.item == item][-1]
@@ -198,3 +198,88 @@ def test_a_bag_that_waited_while_the_sensor_was_unread_cannot_pass(records):
     lane.sensor_unread()
     show(lane, "a.png")
     assert reasons(records) == [(1, "a.png", baggage.BLIND)]
+
+
+@pytest.mark.parametrize(("pattern", "then"), [("{}.png", ""), ("latest.png", BEHIND)])
+def test_after_an_old_picture_only_a_counter_shows_that_the_bags_own_will_not_come(pattern, then):
+    bags = Bags()
+    for number in range(4):
+        bags.send(pattern.format(number))
+    assert bags.send(pattern.format(4), repeated=True) == baggage.REPEATED
+    assert bags.send(pattern.format(5)) == then
+
+
+def test_a_file_with_another_form_of_name_is_no_bags_picture():
+    bags = Bags()
+    for number in (5, 93, 41, 7, 68, 20, 84, 13):
+        assert bags.send(f"scan_{number}.png") == ""
+    assert bags.send("test card.png") == baggage.NO_PICTURE
+    assert ODD_NAME in [bag.inspection.reason for bag in bags.records]
+
+
+def test_the_seconds_in_a_name_are_no_counter_when_the_belt_stops_before_the_scan(records):
+    lane = lane_for(records, pairing=(pairing := BagPairing()))
+    for number, (came, scanned) in enumerate([(0, 4), (4.5, 5), (5.5, 6), (6.5, 7)]):
+        lane.bag_came(came)
+        show(lane, f"11043{number}.png", now=scanned)
+    assert pairing.streak == 4 and not pairing.has_counter
+
+
+def block(lane, at, seconds):
+    """The sensor is read every 50 ms for 2 s, and is blocked for the first `seconds`."""
+    for step in range(-1, 39):
+        now = at + step / 20
+        lane.sensor_read(now, now, blocked=0 <= step / 20 < seconds)
+        lane.advance(now)
+        if step == 20 and seconds > 0.3:
+            show(lane, "latest.png", now=now)
+
+
+@pytest.mark.parametrize(("bag_s", "strap_s", "doubt"), [(0.8, 0.1, False), (0.35, 0.3, True)])
+def test_only_something_shorter_than_every_bag_is_owed_no_picture(records, bag_s, strap_s, doubt):
+    lane = lane_for(records)
+    for number, seconds in enumerate([bag_s] * 3 + [strap_s]):
+        block(lane, 1 + 2 * number, seconds)
+    assert not lane.advance(20) and lane.in_doubt == doubt
+
+
+@pytest.mark.parametrize(("lost_after_s", "wait_s"), [(None, baggage.UNSEEN_WAIT_S), (40, 40)])
+def test_after_a_blind_spell_the_belt_waits_for_an_unseen_bags_picture(records, lost_after_s, wait_s):
+    lane = lane_for(records, lost_after_s=lost_after_s)
+    for now in (0, 5):
+        lane.sensor_read(now, now, blocked=False)
+    lane.acknowledge()
+    assert not lane.advance(4.9 + wait_s) and lane.unpaired == baggage.UNSEEN
+    assert lane.advance(5.1 + wait_s) and not lane.unpaired
+
+
+def test_a_blind_spell_takes_a_reset_while_the_machine_lags(records):
+    lane = lane_for(records)
+    lane.bag_came(0)
+    lane.bag_came(0)
+    show(lane, "first.png")
+    lane.acknowledge()
+    lane.advance(0)
+    for now in (0, 1):
+        lane.sensor_read(now, now, blocked=False)
+    show(lane, "second.png")
+    lane.advance(10)
+    assert lane.unpaired == BEHIND
+
+
+def test_a_second_picture_that_came_during_a_restart_raises_the_alarm(records):
+    before = lane_for(records)
+    before.bag_came(0)
+    show(before, "test card.png")
+    after = lane_for(records, pairing=before.lasting_pairing())
+    show(after, "own.png", backlog=True)
+    assert after.alarm == baggage.SECOND_PICTURE
+
+
+def test_the_belt_waits_before_a_late_write_could_carry_an_unproven_bag_out(records):
+    lane = Lane(BeltTimes(deadline_s=3, exit_s=4.5), BagPairing(), lambda item: None, records.append, overrun_s=2)
+    lane.advance(0)
+    lane.bag_came(0)
+    assert lane.advance(2.4) and not lane.advance(2.6) and not lane.alarm
+    show(lane, "a.png")
+    assert lane.advance(2.9) and records[0].inspection == CLEAN
