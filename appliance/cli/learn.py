@@ -237,6 +237,8 @@ _ONLY_FOR = {
 }
 _BRANCHES = ("4,8,16", "4,8", "4,16", "8,16", "4", "8", "16")
 _FLIPS = ("h,v,t", "h,v", "h", "v", "none")
+_MIRRORS = ("h,v", "h", "v", "none")
+_PATH = click.Path(path_type=Path)
 _POSITIVE = click.FloatRange(0, min_open=True)
 
 
@@ -244,21 +246,23 @@ _POSITIVE = click.FloatRange(0, min_open=True)
 @click.argument("data", type=click.Path(path_type=Path))
 @click.option("--out", required=True, type=click.Path(file_okay=False, path_type=Path), help="The bundle's folder.")
 @click.option("--arch", type=click.Choice(_ARCHS), default="yolo", help="The kind of detector.")
-@click.option("--minutes", type=_POSITIVE, default=20.0, help="Time for the whole run, export included.")
+@click.option("--minutes", type=_POSITIVE, help="Time for the whole run, export included.  [default: up to 20]")
 @click.option("--steps", type=click.IntRange(1), help="End after this many steps, if that comes before --minutes.")
 @click.option("--patience", type=click.IntRange(0), default=1000, help="Steps without gain that end a run. 0: never.")
-@click.option("--batch", type=click.IntRange(2, 1024), help="Crops a step.  [default: by their size]")
-@click.option("--net", type=click.Choice(_NETS), help="The backbone.  [default: small, or that of --from]")
+@click.option("--max-ms", type=_POSITIVE, help="The longest that a frame may take on this machine, with --threads.")
+@click.option("--batch", type=click.IntRange(2, 1024), help="Crops a step.")
+@click.option("--net", type=click.Choice(_NETS), help="The backbone.")
 @click.option("--pretrained/--from-scratch", default=True, help="Whether an ImageNet backbone's weights are fetched.")
+@click.option("--weights", type=_PATH, help="Take those weights from this file or folder, and download nothing.")
 @click.option("--size", type=click.IntRange(32, 8192), help="Resize every image to this longer side.")
 @click.option("--scale", type=click.FloatRange(0, 4, min_open=True), help="Resize every image by this factor.")
 @click.option("--crop", type=click.IntRange(64, 2048), help="Side of the training crops, after resizing.")
-@click.option("--level", is_flag=True, help="Give every image the same mean and contrast first.")
-@click.option("--flips", type=click.Choice(_FLIPS), default="h,v", help="Mirrorings to train on; t adds quarter turns.")
-@click.option("--jitter", type=click.FloatRange(0, 1), default=0.25, help="How far zoom and brightness vary.")
+@click.option("--level/--no-level", default=None, help="Give every image the same mean and contrast first.")
+@click.option("--flips", type=click.Choice(_FLIPS), help="Mirrorings to train on; t adds quarter turns.")
+@click.option("--jitter", type=_SHARE, help="How far zoom and brightness vary.  [default: 0.25; 0 for the cage]")
 @click.option("--mosaic", type=_SHARE, default=0.0, help="Share of crops that are pieced together from two images.")
 @click.option("--overlay", type=_SHARE, help="Share of crops that are two images multiplied.  [default: 0.25 for xray]")
-@click.option("--mirrors", type=click.Choice(["h", "v", "h,v"]), help="Judge these mirror images too (yolo): slower.")
+@click.option("--mirrors", type=click.Choice(_MIRRORS), help="Judge these mirror images too (yolo): slower.")
 @click.option("--schedule", type=click.Choice(["joint", "alternating"]), default="joint", help="How two stages train.")
 @click.option("--anchors", type=click.Choice(["fitted", "paper"]), default="fitted", help="A two-stage net's anchors.")
 @click.option("--branches", type=click.Choice(_BRANCHES), default="4,8,16", help="The strides that mcrpn proposes at.")
@@ -274,7 +278,8 @@ _POSITIVE = click.FloatRange(0, min_open=True)
 def train_command(context: click.Context, /, **options: Any) -> None:
     """Train a detector on DATA, a VOC, YOLO or COCO folder, and export it as an INT8 bundle.
 
-    An interrupted run carries on when the same command is given again.
+    What is not given is chosen from the data, the minutes and this machine, and printed. An interrupted run carries on
+    when the same command is given again.
     """
     started = time.monotonic()
     if options["size"] and options["scale"]:
@@ -282,21 +287,17 @@ def train_command(context: click.Context, /, **options: Any) -> None:
     for name, archs in _ONLY_FOR.items():
         if options["arch"] not in archs and given(context, name):
             raise click.UsageError(f"--{name} is only for --arch {', '.join(archs)}. Leave it out.")
+    if options["weights"] and (options["start"] or not options["pretrained"] or options["net"] in _NETS[:3]):
+        raise click.UsageError("--weights is for an ImageNet backbone, without --from and --from-scratch.")
     require_torch()
-    from appliance.learn.report import describe
     from appliance.learn.train.build import build_bundle
     from appliance.learn.train.plan import TrainingPlan
 
     origin = take_origin(options, options["data"])
     options["branches"] = tuple(map(int, options["branches"].split(",")))
-    options.update({key: options[key] or "" for key in ("net", "mirrors")})
     plan = TrainingPlan(**options)
     scores = build_bundle(plan, origin, recipe(context), started)
-    click.echo(f"{describe(scores)}\n\nThe bundle is in {plan.out}")
-
-
-_PATH = click.Path(path_type=Path)
-_VAL_SHARE = 0.6
+    click.echo(f"{scores}\n\nThe bundle is in {plan.out}")
 
 
 @click.command()
@@ -306,6 +307,7 @@ _VAL_SHARE = 0.6
 @click.option("--frames", type=_PATH, help="The recording that DATA's views were cut from.")
 @click.option("--station", type=_PATH, help="The station file that they were cut with.")
 @click.option("--simulate", type=click.IntRange(10, 20_000), metavar="N", help="Train on N simulated parts instead.")
+@click.option("--from", "start", type=_PATH, help="Start from this bundle's second stage, which needs fewer frames.")
 @click.option("--steps", type=click.IntRange(1), default=6000, help="Steps of training.")
 @click.option("--false-rejects", type=click.FloatRange(0, 1), help="Most share of good frames that may be rejected.")
 @click.option("--seed", type=click.IntRange(0), default=0)
@@ -320,6 +322,7 @@ def refine_command(
     frames: Path | None,
     station: Path | None,
     simulate: int | None,
+    start: Path | None,
     **options: Any,
 ) -> None:
     """Add a second-stage classifier to a cage bundle. It judges uncertain spots at the camera's full resolution.
@@ -336,11 +339,11 @@ def refine_command(
     if bundle.manifest.arch == "taught":
         raise InputError(f"{model}: was taught, and has no classes to look closely at. Give a bundle from 'train'.")
     if data and frames and station:
-        supply = recorded(data, frames, station)
+        supply = recorded(bundle, data, frames, station)
     else:
         assert simulate
-        supply = simulated(simulate, round(_VAL_SHARE * simulate), options["seed"])
-    scores = refine(bundle, supply, out, recipe(context), **options)
+        supply = simulated(simulate, options["seed"])
+    scores = refine(bundle, supply, out, recipe(context), load_bundle(start) if start else None, **options)
     click.echo(f"{scores}\n\nThe bundle is in {out}")
 
 

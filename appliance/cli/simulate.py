@@ -179,6 +179,7 @@ def sim_command() -> None:
 )
 @click.option("--whole-frames", is_flag=True, help="Write the camera's frames, not four views a part.")
 @click.option("--heads", is_flag=True, help="Write the cases' heads, seen end-on, with their primers' defects.")
+@click.option("--any-polish", is_flag=True, help="Write training views of polished parts in many random set-ups.")
 def dataset(
     kind: str,
     items: int,
@@ -187,12 +188,15 @@ def dataset(
     defect_share: float | None,
     whole_frames: bool,
     heads: bool,
+    any_polish: bool,
     **product: str | None,
 ) -> None:
     """Write a labelled VOC folder, split by item into train and val. The options from --shape on are a line's."""
     from appliance.files import new_folder
 
     chosen = {key: value for key, value in product.items() if value is not None}
+    if any_polish and (kind == "kiosk" or chosen or whole_frames or heads or defect_share is not None):
+        raise InputError("--any-polish is for a line, with only --items, --seed and --out. Leave out the rest.")
     if kind == "kiosk" and (chosen or whole_frames or heads or defect_share is not None):
         raise InputError("a kiosk's data set takes only --items, --seed and --out. Leave out the other options.")
     if heads and chosen.keys() - {"shape", "finish"}:
@@ -201,8 +205,11 @@ def dataset(
         if kind == "line":
             from appliance.sim.cartridges.catalogue import Product
             from appliance.sim.cartridges.dataset import write_dataset, write_heads
+            from appliance.sim.cartridges.synthetic import write_polished_views
 
-            if heads:
+            if any_polish:
+                write_polished_views(out, items, seed)
+            elif heads:
                 write_heads(out, items, seed, Product.named(chosen), defect_share)
             else:
                 write_dataset(out, items, seed, Product.named(chosen), defect_share, whole_frames)

@@ -5,13 +5,24 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
+from itertools import compress
 
 import cv2
 import numpy as np
 
 from appliance.images import draw_boxes, read_pages
-from appliance.learn.datasets.sample import Sample, listing, read_text
-from appliance.learn.scoring import UNKNOWN, Scores, curve, interval_text, is_defective
+from appliance.learn.datasets.sample import LEAST_PARTS, Sample, listing, read_text
+from appliance.learn.scoring import (
+    UNKNOWN,
+    Interval,
+    Scores,
+    curve,
+    interval_text,
+    is_defective,
+    resampled,
+    score,
+    share_interval,
+)
 from appliance.records import Detection
 from appliance.vision.detect.bundle import CARD, Bundle, Manifest
 from appliance.vision.detect.decoders import overlaps
@@ -64,6 +75,49 @@ def summary(scores: Scores) -> list[str]:
 def describe(scores: Scores) -> str:
     lines = "\n".join(f"- {line}" for line in summary(scores))
     return f"{table(class_rows(scores))}\n\n{lines}" if scores.has_boxes else lines
+
+
+TOO_FEW = "too few images to say"
+
+
+def proof(test: Sequence[Sample], predictions: Sequence[Prediction], manifest: Manifest) -> tuple[str, bool]:
+    """A card's scores on images that chose nothing, each with its 95% interval, and whether there were enough."""
+    defective = is_defective(test, manifest).astype(bool)
+    boxed, bad, good = (
+        len({sample.part for sample in compress(test, chosen)})
+        for chosen in ([bool(sample.labels) for sample in test], defective, ~defective)
+    )
+    if boxed < LEAST_PARTS:
+        return (
+            f"There are too few held-out images for a score that can be trusted. That takes {LEAST_PARTS} parts with "
+            f"boxes in a `test` split, or {2 * LEAST_PARTS} in `val`. Label more, and score it with `linesift eval`."
+        ), False
+    scores = score(test, predictions, manifest)
+    map50, area = resampled(test, predictions, manifest)
+    lines = [
+        f"mAP50 {figure(scores.map50)} {_between(map50, '.2f')}",
+        f"mAP70 {figure(scores.map70)}, mAP50-95 {figure(scores.map50_95)}",
+        f"missed: {share_of_parts(scores.missed, scores.defective, bad, 'defective')}",
+        f"rejected: {share_of_parts(scores.false_rejects, scores.images - scores.defective, good, 'good')}",
+        "AUROC of the score between them: "
+        + (f"{figure(scores.auroc)} {_between(area, '.3f')}" if min(bad, good) >= LEAST_PARTS else TOO_FEW),
+    ]
+    intro = (
+        f"On {len(test)} test images of {len({sample.part for sample in test})} parts. `train` chose neither the "
+        "recipe, the checkpoint nor a threshold on them."
+    )
+    return "\n\n".join([intro, table(class_rows(scores)), "\n".join(f"- {line}" for line in lines)]), True
+
+
+def share_of_parts(share: float | None, images: int, parts: int, kind: str, unit: str = "images") -> str:
+    """The images of one part fail together, so the interval is as wide as for one image a part."""
+    if share is None or parts < LEAST_PARTS:
+        return f"too few {kind} parts to say ({parts})"
+    return f"{share:.1%} of {images} {kind} {unit} {_between(share_interval(share * parts, parts), '.1%')}"
+
+
+def _between(interval: Interval | None, form: str) -> str:
+    return f"(95% interval: {interval[0]:{form}} to {interval[1]:{form}})" if interval else ""
 
 
 # The text of a bundle's card: what it was made from, how, and how well it did. `Bundle.save` writes it.

@@ -19,8 +19,10 @@ log = logging.getLogger(__name__)
 
 # How far a share that was counted on few items may be from the true one.
 
+Interval = tuple[float, float]
 
-def share_interval(count: int, total: int) -> tuple[float, float]:
+
+def share_interval(count: float, total: int) -> Interval:
     """The exact 95% interval of Clopper and Pearson."""
     low = betaincinv(count, total - count + 1, 0.025) if count else 0
     high = betaincinv(count + 1, total - count, 0.975) if count < total else 1
@@ -40,6 +42,7 @@ SMALL_AREA = 32 * 32
 UNKNOWN = 1.0
 """The threshold of a class that the bundle lacks."""
 _AT_70 = 4
+_RESAMPLES = 500
 
 
 @dataclass(frozen=True)
@@ -60,11 +63,7 @@ class Curve:
 
     def precisions(self) -> np.ndarray:
         """The best precision at each of 101 recalls or beyond, for each of IOUS."""
-        found = self.hits.cumsum(1)
-        precision = np.pad(found / np.maximum(self.counts.cumsum(1), 1), ((0, 0), (0, 1)))
-        best = np.maximum.accumulate(precision[:, ::-1], 1)[:, ::-1]
-        recalls = np.linspace(0, 1, 101)
-        return np.array([best[i, np.searchsorted(found[i] / self.objects, recalls)] for i in range(len(IOUS))])
+        return np.array([_precisions(*row, self.objects) for row in zip(self.hits, self.counts, strict=True)])
 
 
 @dataclass(frozen=True)
@@ -211,6 +210,50 @@ def score(samples: Sequence[Sample], predictions: Sequence[Prediction], manifest
         false_rejects=_mean(rejected[~defective]),
         classes=classes,
     )
+
+
+def resampled(
+    samples: Sequence[Sample], predictions: Sequence[Prediction], manifest: Manifest
+) -> tuple[Interval | None, Interval | None]:
+    """95% intervals of mAP50 and of AUROC. Parts are drawn with replacement, each with all of its images."""
+    parts, part_of = np.unique([sample.part for sample in samples], return_inverse=True)
+    draws = np.random.default_rng(0).multinomial(len(parts), np.full(len(parts), 1 / len(parts)), _RESAMPLES)
+    copies = draws[:, part_of]
+    names = sorted({name for sample in samples for name, _ in sample.labels})
+    averages = np.reshape([_resampled_ap50(name, samples, predictions, copies) for name in names], (-1, _RESAMPLES))
+    means = [_mean(column[~np.isnan(column)]) for column in averages.T]
+    defective = is_defective(samples, manifest)
+    highest = np.array([seen.score for seen in predictions])
+    areas = [auroc(*(highest[side].repeat(row[side]) for side in (defective, ~defective))) for row in copies]
+    return _middle(means), _middle(areas)
+
+
+def _resampled_ap50(
+    name: str, samples: Sequence[Sample], predictions: Sequence[Prediction], copies: np.ndarray
+) -> list[float]:
+    """For each row of `copies`, which says how often each image counts. NaN where the class has no object."""
+    curves = [curve(name, [sample], [seen]) for sample, seen in zip(samples, predictions, strict=True)]
+    scores = np.concatenate([each.scores for each in curves])
+    order = np.argsort(-scores, kind="stable")
+    hits = np.concatenate([each.hits[0] for each in curves])[order]
+    images = np.repeat(np.arange(len(curves)), [len(each.scores) for each in curves])[order]
+    return [
+        _precisions(hits * row[images], row[images], objects).mean() if objects else np.nan
+        for row, objects in zip(copies, copies @ [each.objects for each in curves], strict=True)
+    ]
+
+
+def _middle(values: Sequence[float | None]) -> Interval | None:
+    known = [value for value in values if value is not None]
+    return (float(np.quantile(known, 0.025)), float(np.quantile(known, 0.975))) if known else None
+
+
+def _precisions(hits: np.ndarray, counts: np.ndarray, objects: int) -> np.ndarray:
+    """The best precision at each of 101 recalls or beyond. The arrays have an entry a detection, best first."""
+    found = hits.cumsum()
+    precision = np.append(found / np.maximum(counts.cumsum(), 1), 0)
+    best = np.maximum.accumulate(precision[::-1])[::-1]
+    return best[np.searchsorted(found / objects, np.linspace(0, 1, 101))]
 
 
 def _match(iou: np.ndarray, seeking: np.ndarray) -> np.ndarray:

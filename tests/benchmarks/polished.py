@@ -11,35 +11,22 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from dataclasses import replace
 from pathlib import Path
 
-import cv2
 import numpy as np
 
 from appliance.images import write_image
 from appliance.records import Verdict
 from appliance.sim.cartridges.catalogue import Product
-from appliance.sim.cartridges.parts import Mark
+from appliance.sim.cartridges.parts import TRAINED_KINDS
+from appliance.sim.cartridges.synthetic import with_visible_defect
 from appliance.stations.table import load_station
 from appliance.vision.inspector import open_inspectors
-
-SHOWN = 20
 
 
 def linesift(work, *words):
     command = [sys.executable, "-m", "appliance", *map(str, words)]
     return subprocess.run(command, cwd=work, check=True, stdout=subprocess.PIPE, text=True).stdout
-
-
-def marked(supply, part, random):
-    clean, label = supply.render(part, noisy=False), ("dent", "stain")[part.number % 2]
-    while True:
-        contrast = random.uniform(4, 12) if label == "dent" else -random.uniform(12, 20)
-        mark = Mark(label, random.uniform(0.6, part.shape[-1][0] - 0.6), random.uniform(0, 360), 0.6, contrast)
-        bad = replace(part, defects=(mark,))
-        if cv2.blur(cv2.absdiff(supply.render(bad, noisy=False), clean), (3, 3)).max() >= SHOWN:
-            return bad
 
 
 def scenario(work, product, items, seed):
@@ -55,7 +42,10 @@ def scenario(work, product, items, seed):
         inspection = judge.stored(frame)
         times.append(time.process_time() - started)
         reasons[inspection.reason.split(":")[0] or "pass"] += 1
-    bad = [marked(line, line.part(7 * number + 1), random) for number in range(items)]
+    bad = [
+        with_visible_defect(line, line.part(7 * number + 1), TRAINED_KINDS[(number + 1) % 2], random)
+        for number in range(items)
+    ]
     missed = [part.defects[0] for part in bad if judge.stored(line.render(part)).verdict is Verdict.PASS]
     print(f"  good parts: {dict(reasons)}; {1000 * np.median(times):.0f} ms of CPU a frame")
     print(f"  missed {len(missed)} of {items}:", *(f"{mark.label} at {mark.height_mm:.1f} mm;" for mark in missed))

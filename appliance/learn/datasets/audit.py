@@ -38,9 +38,14 @@ def learnt_list(
     return {LEARNT: "".join(f"{each}\n" for each in sorted(lines.values())).encode()}
 
 
+def learnt_digests(bundle: Path) -> set[str]:
+    """Of the images that the bundle learnt from and has no held-out score for."""
+    return {each for each, score in _read(bundle).items() if score is None}
+
+
 def unseen(bundle: Path, samples: Sequence[Sample]) -> tuple[Sequence[Sample], int]:
     """The samples that are new to the bundle or have a held-out score, or all if none is, and how many are not."""
-    known = {each for each, score in _read(bundle).items() if score is None}
+    known = learnt_digests(bundle)
     new = [sample for sample in samples if not (known and digest(sample.path) in known)]
     if not new:
         log.warning("the bundle learnt from all of these images, so its scores say nothing of new parts")
@@ -85,7 +90,7 @@ class Checked:
     """A sound sample, with what was learnt from reading its image."""
 
     sample: Sample
-    side: int
+    shape: tuple[int, int]
     coloured: bool
     thumbnail: np.ndarray
 
@@ -168,7 +173,7 @@ def _stored_size(sample: Sample) -> tuple[int, ...]:
 def _checked(sample: Sample, pixels: np.ndarray) -> Checked:
     coloured = pixels.ndim == 3 and bool(np.ptp(pixels[::8, ::8], axis=2).max() > 8)
     small = cv2.resize(pixels, (_THUMBNAIL, _THUMBNAIL), interpolation=cv2.INTER_AREA)
-    return Checked(sample, max(pixels.shape), coloured, np.atleast_3d(small).mean(2, np.float32).ravel())
+    return Checked(sample, pixels.shape[:2], coloured, np.atleast_3d(small).mean(2, np.float32).ravel())
 
 
 def _near_duplicates(train: Sequence[Checked], val: Sequence[Checked]) -> dict[int, Sample]:

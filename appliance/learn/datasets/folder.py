@@ -3,7 +3,8 @@
 import hashlib
 import logging
 import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from appliance.images import SUFFIXES, files_under, is_marked
 from appliance.io.recording import INDEX, read_recording
 from appliance.learn.datasets.audit import Checked, audit, digest
 from appliance.learn.datasets.labels import data_images, in_image_folder, labelled, refuse_foreign
-from appliance.learn.datasets.sample import Sample, listing
+from appliance.learn.datasets.sample import LEAST_PARTS, Sample, listing
 from appliance.learn.datasets.splits import assign, by_name, by_split, says_bad, sort
 from appliance.settings import load_yaml
 from appliance.vision.detect.bundle import Origin
@@ -23,6 +24,7 @@ ORIGIN = "origin.yaml"
 VALIDATION_EVERY = 5
 _ROBOFLOW = re.compile(r"(.+)\.rf\.[0-9a-f]{32}")
 """Its augmented copies of one image share the first part."""
+_VIEW_ENDINGS = ({"0", "1", "2", "3"}, {"front", "back"})
 log = logging.getLogger(__name__)
 
 
@@ -53,7 +55,7 @@ def read_unheld(root: Path) -> list[Sample]:
 
 
 def read_splits(root: Path) -> tuple[list[Checked], list[Sample]]:
-    """The sound training and validation samples. No item is in both, and a `test` split is in neither."""
+    """The sound training samples, and those that are held out: of `val`, and of `test` if that has boxes."""
     samples, named = _read(root, False)
     if not any(sample.labels or sample.fault_reason for sample in samples):
         raise InputError(
@@ -68,11 +70,26 @@ def read_splits(root: Path) -> tuple[list[Checked], list[Sample]]:
     if splits["train"]:
         _name_some([sample.path for sample in splits[None]], "are in no split, and are left out")
     if not val:
-        train, val = _hold_out(train)
-    checked, val = audit(train, val, named)
-    if not any(each.sample.labels for each in checked) or not any(sample.labels for sample in val):
+        train, val = _hold_out(train, VALIDATION_EVERY)
+    test = splits["test"] if any(sample.labels for sample in splits["test"]) else []
+    checked, held = audit(train, [*val, *test], named)
+    if not any(each.sample.labels for each in checked) or not any(each.labels for each in held if each.split != "test"):
         raise InputError(f"{root}: training and validation each need an image with a box. Label more images.")
-    return checked, val
+    return checked, held
+
+
+def set_apart(held: Sequence[Sample], learnt: Collection[str] = ()) -> tuple[list[Sample], list[Sample]]:
+    """The held-out samples that may choose a checkpoint and thresholds, and those that choose nothing.
+
+    With no `test` split, every second part is set apart, if there are enough. `learnt` has the digests of images that
+    the starting weights were trained on, which cannot test anything.
+    """
+    val = [sample for sample in held if sample.split != "test"]
+    test = [sample for sample in held if sample.split == "test"]
+    if not test and len({sample.part for sample in val if sample.labels}) >= 2 * LEAST_PARTS:
+        val, test = _hold_out(val, 2)
+    seen = {sample.part for sample in val} | {each.part for each in test if learnt and digest(each.path) in learnt}
+    return val, [sample for sample in test if sample.part not in seen]
 
 
 def read_origin(root: Path) -> Origin:
@@ -114,7 +131,8 @@ def _read(root: Path, all_bad: bool | None) -> tuple[list[Sample], list[str]]:
         found = {image: Sample(image, (), bad=bad) for image, bad in _sorted(root, images, all_bad).items()}
     _name_some([image for image in images if image not in found], "are neither labelled nor sorted, and are left out")
     splits = assign(root, images, files, [(image, sample.split) for image, sample in found.items() if sample.split])
-    return [_tidy(found[image], splits.get(image)) for image in images if image in found], named
+    parts = _parts_by_name(root, images)
+    return [_tidy(found[image], splits.get(image), parts.get(image)) for image in images if image in found], named
 
 
 def _unlabelled(root: Path, images: list[Path], found: dict[Path, Sample], rest_good: bool) -> dict[Path, Sample]:
@@ -149,19 +167,30 @@ def _name_some(images: Sequence[Path], what: str) -> None:
         log.warning("%d images %s, such as %s", len(images), what, images[0])
 
 
-def _tidy(sample: Sample, split: str | None) -> Sample:
-    copy = _ROBOFLOW.fullmatch(sample.path.stem)
-    group = sample.group or (copy and copy[1])
-    return replace(sample, labels=tuple(dict.fromkeys(sample.labels)), group=group, split=split)
+def _parts_by_name(root: Path, images: Sequence[Path]) -> dict[Path, str]:
+    """The part that each image shows, where its name says: Roboflow's copies, a cage's views, a person's two sides."""
+    parts = {image: copy[1] for image in images if (copy := _ROBOFLOW.fullmatch(image.stem))}
+    endings: dict[Path, dict[str, Path]] = defaultdict(dict)
+    for image in images:
+        name, _, ending = image.stem.rpartition("-")
+        endings[image.parent / name][ending] = image
+    for part, views in endings.items():
+        if set(views) in _VIEW_ENDINGS:
+            parts |= dict.fromkeys(views.values(), part.relative_to(root).as_posix())
+    return parts
 
 
-def _hold_out(samples: list[Sample]) -> tuple[list[Sample], list[Sample]]:
+def _tidy(sample: Sample, split: str | None, part: str | None) -> Sample:
+    return replace(sample, labels=tuple(dict.fromkeys(sample.labels)), group=sample.group or part, split=split)
+
+
+def _hold_out(samples: list[Sample], every: int) -> tuple[list[Sample], list[Sample]]:
     keys = {
         each.path: hashlib.sha256(each.group.encode()).hexdigest() if each.group else digest(each.path)
         for each in samples
     }
     # Sorting by class first deals every class, and the good items, evenly into both splits.
     ordered = sorted(samples, key=lambda sample: (sorted({name for name, _ in sample.labels}), keys[sample.path]))
-    held = set(list(dict.fromkeys(keys[sample.path] for sample in ordered))[::VALIDATION_EVERY])
+    held = set(list(dict.fromkeys(keys[sample.path] for sample in ordered))[::every])
     train, val = ([each for each in samples if (keys[each.path] in held) == side] for side in (False, True))
     return train, val

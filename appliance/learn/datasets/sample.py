@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 from appliance.errors import InputError
 from appliance.records import Box
 
+LEAST_PARTS = 15
+"""Fewer parts than this give no score that is worth stating."""
 _SHOWN = 8
 
 
@@ -37,6 +39,11 @@ class Sample:
     bad: bool = False
     size: tuple[int, int] | None = None
     split: str | None = None
+
+    @property
+    def part(self) -> str:
+        """Tells the item that it shows from the others."""
+        return self.group or str(self.path)
 
 
 def make_label(name: str, corners: Iterable[Any], place: str, turn_deg: Any = 0) -> Label:

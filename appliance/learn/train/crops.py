@@ -6,8 +6,10 @@ Some go back to where the network last saw something that is not there, since a 
 
 from collections import Counter, deque
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import partial
+from typing import NamedTuple, Self
 
 import cv2
 import numpy as np
@@ -87,7 +89,6 @@ def _looked_up(crop: np.ndarray, levels: np.ndarray) -> np.ndarray:
 # Training batches: augmented square crops, drawn so that rare things are seen often.
 
 CACHE_BYTES = 4 << 30
-DEFAULT_SIDE = 192
 _ON_OBJECT = 0.5
 _ON_MISTAKE = 0.2
 _MISTAKE_SCORE = 0.2
@@ -103,14 +104,14 @@ class Batch(NamedTuple):
 
 
 class Crops:
-    """Crops have `side` pixels a side. Without it they are as large as the images, up to DEFAULT_SIDE."""
+    """Crops have `side` pixels a side, rounded up to what the networks take."""
 
     def __init__(
         self,
         samples: Iterable[Sample],
         classes: Sequence[str],
         preprocess: Preprocess,
-        side: int | None,
+        side: int,
         augment: Augment,
     ) -> None:
         self._preprocess = preprocess
@@ -129,7 +130,7 @@ class Crops:
             held += pixels.nbytes
             if held < CACHE_BYTES:
                 self._cache[index] = pixels
-        self.side = padded(side or min(DEFAULT_SIDE, int(np.max(self.sizes))))
+        self.side = padded(side)
         self._spots = [(index, row) for index, rows in enumerate(self._objects) for row in rows]
         self.objects = np.vstack(self._objects)  # rows of class and box, in prepared pixels
         counts = Counter(row[0] for _, row in self._spots)
@@ -193,6 +194,33 @@ class Crops:
             return self._mistakes[rng.integers(len(self._mistakes))]
         index = int(rng.integers(len(self._samples)))
         return index, rng.random(2) * self.sizes[index][::-1]
+
+
+class Prefetcher:
+    """Cuts the next batch on another thread while this one trains.
+
+    Only that thread touches `crops`, and in a fixed order, so a seed gives the same batches on any machine.
+    """
+
+    def __init__(self, crops: Crops, rng: np.random.Generator, count: int) -> None:
+        self._crops = crops
+        self._cut = partial(crops.batch, rng, count)
+        self._worker = ThreadPoolExecutor(1, "crops")
+        self._next = self._worker.submit(self._cut)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._worker.shutdown()
+
+    def take(self) -> Batch:
+        batch = self._next.result()
+        self._next = self._worker.submit(self._cut)
+        return batch
+
+    def note_mistakes(self, batch: Batch, false_scores: np.ndarray) -> None:
+        self._worker.submit(self._crops.note_mistakes, batch, false_scores)
 
 
 def _objects(sample: Sample, classes: Sequence[str], original: np.ndarray, prepared: np.ndarray) -> np.ndarray:

@@ -23,11 +23,57 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from appliance.errors import InputError
-from appliance.learn.train.model import PLAIN, Model
+from appliance.learn.train.model import PLAIN, Folded, Model
 from appliance.learn.train.plan import TrainingPlan
 from appliance.vision.detect.bundle import load_bundle
-from appliance.vision.detect.decoders import INPUT
+from appliance.vision.detect.decoders import INPUT, MIRRORS
 from appliance.vision.detect.preprocess import GREY, UNIT
+
+# Evening out the channels of a map before it is quantised.
+#
+# All channels of a map share one scale. In a pretrained MobileNet some are many times weaker than the rest and keep
+# only a few levels, and a depthwise kernel then amplifies them. A ReLU lets a positive gain through, so each channel is
+# scaled up where it is made, and down again where it is read (cross-layer equalisation, Nagel et al.).
+
+_MOST_GAIN = 64
+
+
+@torch.no_grad()
+def equalised(network: Model, batches: Iterable[Tensor]) -> Model:
+    """A copy that gives the same outputs, with even channels on inputs like `batches`, and no `Folded` layer."""
+    network = copy.deepcopy(network).eval()
+    peaks: dict[Folded, list[Tensor]] = defaultdict(list)
+
+    def note(layer: Folded, _: tuple[Tensor], output: Tensor) -> None:
+        peaks[layer].append(output.abs().amax((0, 2, 3)))
+
+    links = network.stages.links
+    hooks = [maker.register_forward_hook(note) for maker, _ in links]
+    for batch in batches if links else ():
+        network(batch)
+    for hook in hooks:
+        hook.remove()
+    for maker, reader in (link for link in links if link[0] in peaks):
+        peak = torch.stack(peaks[maker]).amax(0)
+        gain = torch.where(peak > 0, peak.max() / peak, 1).clamp(max=_MOST_GAIN)
+        if reader.conv.groups == 1:  # Each row of its kernel has one scale too, so the two share the unevenness.
+            gain = gain.sqrt()
+        maker.norm.weight *= gain
+        maker.norm.bias *= gain
+        reader.conv.weight /= gain[:, None, None] if reader.conv.groups == 1 else gain[:, None, None, None]
+    _unfold(network)
+    network.stages.links = []
+    return network
+
+
+def _unfold(module: nn.Module) -> None:
+    for name, child in module.named_children():
+        if isinstance(child, Folded):
+            child.conv.weight, child.conv.bias = map(nn.Parameter, child.kernel())
+            setattr(module, name, nn.Sequential(child.conv, nn.ReLU()) if child.relu else child.conv)
+        else:
+            _unfold(child)
+
 
 # Rounding kernels to seven bits so that their errors cancel.
 #
@@ -91,22 +137,22 @@ def round_rows(weights: Tensor, inputs: Tensor) -> Tensor:
 WEIGHTS = "weights.npz"
 
 
-def weights_file(network: Model, plan: TrainingPlan) -> dict[str, bytes]:
+def weights_file(network: Model, net: str) -> dict[str, bytes]:
     """For `Bundle.save`. Kernels keep half precision. Statistics can pass its range, and are small."""
     arrays = {name: (value.half() if value.ndim > 1 else value).numpy() for name, value in _weights(network).items()}
     data = io.BytesIO()
-    np.savez_compressed(data, net=plan.net, pretrained=plan.pretrained, **arrays)
+    np.savez_compressed(data, net=net, pretrained=network.stages.pretrained, **arrays)
     return {WEIGHTS: data.getvalue()}
 
 
 def with_network_of_start(plan: TrainingPlan) -> TrainingPlan:
     """A run that starts from a bundle has that bundle's backbone."""
     if not plan.start:
-        return replace(plan, net=plan.net or "small")
+        return plan
     stored = _read(plan.start)
     depth = sum(name.startswith("stages.") and kernel.ndim == 4 for name, kernel in stored.items())
     net = str(stored.get("net", next((net for net in PLAIN if sum(map(len, PLAIN[net])) == depth), "")))
-    if plan.net not in ("", net):
+    if plan.net not in (None, net):
         raise InputError(f"{plan.start}: is of --net {net}, not {plan.net}. Leave --net out.")
     return replace(plan, net=net, pretrained=bool(stored.get("pretrained", True)))
 
@@ -153,6 +199,11 @@ def as_floats(pixels: np.ndarray) -> np.ndarray:
     return ((pixels.astype(np.float32) - GREY) * UNIT).transpose(0, 3, 1, 2)
 
 
+def as_tensor(pixels: np.ndarray, device: torch.device | None = None) -> Tensor:
+    """`as_floats` on `device`, to which only the bytes travel."""
+    return torch.from_numpy(pixels).to(device).permute(0, 3, 1, 2).float().sub_(GREY).mul_(UNIT)
+
+
 class _Calibration(quantization.CalibrationDataReader):
     def __init__(self, batches: Iterable[np.ndarray]) -> None:
         self._feeds = ({_FLOATS: np.ascontiguousarray(as_floats(pixels))} for pixels in batches)
@@ -165,9 +216,10 @@ def export(network: Model, batches: Sequence[np.ndarray]) -> tuple[bytes, bytes]
     """The FP32 model, and the INT8 model with its ranges measured on `batches` of training crops."""
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
         plain, quantised = Path(folder, "fp32.onnx"), Path(folder, "int8.onnx")
+        network = equalised(network, map(as_tensor, batches))
         _write(network, batches[0], plain)
         model = onnx.load(plain)
-        _write(rounded(network, (torch.from_numpy(as_floats(pixels)) for pixels in batches)), batches[0], plain)
+        _write(rounded(network, map(as_tensor, batches)), batches[0], plain)
         logging.disable(logging.WARNING)  # the quantiser advises a graph clean-up that this network does not need
         try:
             quantization.quantize_static(
@@ -194,10 +246,19 @@ def export(network: Model, batches: Sequence[np.ndarray]) -> tuple[bytes, bytes]
     return fp32, int8
 
 
+def with_mirror_images(model: bytes, mirrors: str) -> bytes:
+    """The one-stage model, marked so that its decoder judges these mirror images too."""
+    if not mirrors:
+        return model
+    marked = onnx.load_from_string(model)
+    helper.set_model_props(marked, {MIRRORS: mirrors})
+    return marked.SerializeToString()
+
+
 def _write(network: Model, pixels: np.ndarray, file: Path) -> None:
     torch.onnx.export(
         network.eval(),
-        (torch.from_numpy(as_floats(pixels[:2])),),
+        (as_tensor(pixels[:2]),),
         file,
         input_names=[_FLOATS],
         output_names=list(network.outputs),

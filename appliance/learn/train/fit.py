@@ -13,97 +13,18 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from tqdm import tqdm
 
 from appliance.errors import InputError
 from appliance.files import replacing
-from appliance.learn.train.crops import Batch, Crops
-from appliance.learn.train.export import as_floats
+from appliance.learn.train.crops import Batch, Crops, Prefetcher
+from appliance.learn.train.export import as_tensor
 from appliance.learn.train.model import Model
-from appliance.learn.train.plan import TrainingPlan
+from appliance.learn.train.optimiser import Optimiser
+from appliance.learn.train.plan import Recipe, TrainingPlan
 
 log = logging.getLogger(__name__)
-
-# Muon for the convolution kernels and AdamW for the rest.
-#
-# Muon makes every direction of a kernel's update equally long. torch's own takes only matrices, and works in bfloat16,
-# which is several times slower than float32 on a CPU that lacks it.
-
-PEAK_RATE = 4e-3
-WARM_UP_STEPS = 30
-_MOMENTUM = 0.9
-_DECAY = 0.05
-_PRETRAINED_SHARE = 0.25
-_LEAST_ROWS, _MOST_ROWS = 16, 512
-
-
-class _Muon(torch.optim.Optimizer):
-    def __init__(self, groups: list[dict]) -> None:
-        super().__init__(groups, {"lr": PEAK_RATE})
-
-    @torch.no_grad()
-    def step(self) -> None:
-        pairs = ((group, kernel) for group in self.param_groups for kernel in group["params"])
-        for group, kernel in (pair for pair in pairs if pair[1].grad is not None):
-            average = self.state[kernel].setdefault("average", torch.zeros_like(kernel))
-            average.lerp_(kernel.grad, 1 - _MOMENTUM)
-            update = _whiten(kernel.grad.lerp(average, _MOMENTUM).flatten(1))
-            kernel.mul_(1 - group["lr"] * _DECAY)
-            kernel.sub_(update.view(kernel.shape), alpha=group["lr"] * 0.2 * max(update.shape) ** 0.5)
-
-
-def _whiten(matrix: Tensor) -> Tensor:
-    """`matrix` with its singular values brought near one, by Newton-Schulz steps on its smaller Gram matrix."""
-    if matrix.shape[0] > matrix.shape[1]:
-        return _whiten(matrix.T).T.contiguous()
-    matrix = matrix / (matrix.norm() + 1e-12)
-    gram = matrix @ matrix.T
-    total = identity = torch.eye(len(gram), device=gram.device)
-    for _ in range(4):
-        factor = 3.4445 * identity - 4.775 * gram + 2.0315 * gram @ gram
-        total = factor @ total
-        gram = factor @ gram @ factor
-    return total @ matrix
-
-
-def _suits_muon(layer: nn.Module) -> bool:
-    """Output layers have few rows and no use for it, and the widest layers would cost more than they gain."""
-    if isinstance(layer, nn.Conv2d) and layer.groups > 1:
-        return False
-    return isinstance(layer, nn.Conv2d | nn.Linear) and _LEAST_ROWS <= len(layer.weight) <= _MOST_ROWS
-
-
-class Optimiser:
-    def __init__(self, network: Model) -> None:
-        kernels = {layer.weight for layer in network.modules() if _suits_muon(layer)}
-        gentle = set(network.stages.parameters()) if network.stages.pretrained else set()
-
-        def groups(muon: bool) -> list[dict]:
-            chosen = [weight for weight in network.parameters() if (weight in kernels) == muon]
-            return [
-                {"params": [weight for weight in chosen if weight not in gentle], "share": 1.0},
-                {"params": [weight for weight in chosen if weight in gentle], "share": _PRETRAINED_SHARE},
-            ]
-
-        self._parts = (_Muon(groups(True)), torch.optim.AdamW(groups(False), weight_decay=0, fused=True))
-
-    def step(self, number: int, progress: float) -> None:
-        """Apply and clear the gradients. The rate warms up by steps, and falls to zero as `progress` reaches one."""
-        rate = PEAK_RATE * min((number + 1) / WARM_UP_STEPS, 1, 1.25 * (1 - progress))
-        for part in self._parts:
-            for group in part.param_groups:
-                group["lr"] = rate * group["share"]
-            part.step()
-            part.zero_grad()
-
-    def state_dict(self) -> list[dict]:
-        return [part.state_dict() for part in self._parts]
-
-    def load_state_dict(self, states: list[dict]) -> None:
-        for part, state in zip(self._parts, states, strict=True):
-            part.load_state_dict(state)
-
 
 # How far a run has come. It anneals by the clock, so it ends converged however fast the machine is.
 #
@@ -146,46 +67,58 @@ class Schedule:
 
 CHECKPOINT = "checkpoint.pt"
 _SAVE_SECONDS = 30
-_BATCH_PIXELS = 16 * 192 * 192
 _CHECKS_IN_PATIENCE = 4
 _AVERAGED_SHARE = 1 / 20
 
 
-def batch_size(side: int) -> int:
-    return int(np.clip(_BATCH_PIXELS // side**2, 8, 48))
+def training_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def read_checkpoint(folder: Path) -> dict | None:
+    file = folder / CHECKPOINT
+    if not file.exists():
+        return None
+    try:
+        return torch.load(file, training_device(), weights_only=True)
+    except Exception:  # torch's errors share no base class
+        raise InputError(f"{file}: is damaged. Delete it, and the run starts from its beginning.") from None
 
 
 class TrainingRun:
     """`identity` is what must not change between a run and its resumption."""
 
-    def __init__(self, network: Model, plan: TrainingPlan, identity: str) -> None:
+    def __init__(self, network: Model, plan: TrainingPlan, recipe: Recipe, identity: str) -> None:
         _keep_freed_memory()
-        self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        self.device = training_device()
         self._network = network.to(self.device, memory_format=torch.channels_last)
         self._average = copy.deepcopy(network)
-        self._optimiser = Optimiser(network)
+        self._averaged = [_floating(self._average), _floating(self._network)]
+        self._optimiser = Optimiser(network, recipe.pretrained_share)
         self._plan = plan
+        self._recipe = recipe
         self._identity = identity
         self._file = plan.out / CHECKPOINT
         self.schedule = Schedule()
-        if self._file.exists():
-            self._resume(self._file)
 
-    def run(self, crops: Crops, held: Sequence[Batch], count: int, seconds: float, steps_after: float) -> Model:
-        """Train on batches of `count` until the steps are done, the loss on `held` stalls, or the time is used."""
-        plan = self._plan
+    def run(self, crops: Crops, held: Sequence[Batch], seconds: float, steps_after: float) -> Model:
+        """Train until the steps are done, the loss on `held` stalls, or the time is used."""
         schedule = self.schedule
-        rng = np.random.default_rng([plan.seed, schedule.steps])
-        patience = plan.patience if self._network.one_loss else 0
+        rng = np.random.default_rng([self._plan.seed, schedule.steps])
+        patience = self._plan.patience if self._network.one_loss else 0
         begun = time.monotonic() - schedule.seconds
         saved = schedule.seconds
         smoothed = 0.0
         self._network.train()
-        with tqdm(desc="training", total=100, mininterval=2, bar_format="{l_bar}{bar}| {elapsed}{postfix}") as bar:
+        with (
+            tqdm(desc="training", total=100, mininterval=2, bar_format="{l_bar}{bar}| {elapsed}{postfix}") as bar,
+            Prefetcher(crops, rng, self._recipe.batch) as batches,
+        ):
             try:
-                while (progress := schedule.progress(plan.steps, seconds, steps_after)) < 1:
-                    loss = self._step(crops, crops.batch(rng, count), progress)
-                    schedule.steps, schedule.seconds = schedule.steps + 1, time.monotonic() - begun
+                while (progress := schedule.progress(self._recipe.steps, seconds, steps_after)) < 1:
+                    loss = self._step(batches, progress)
+                    schedule.steps += 1
+                    schedule.seconds = time.monotonic() - begun
                     if patience and schedule.steps % max(1, patience // _CHECKS_IN_PATIENCE) == 0:
                         schedule.note(self._validate(held, progress), progress, patience)
                     smoothed += (loss - smoothed) * (0.02 if smoothed else 1)
@@ -201,15 +134,14 @@ class TrainingRun:
             log.info("stopped early: the validation loss has not fallen since step %d", schedule.best_step)
         return self._average.cpu()
 
-    def _step(self, crops: Crops, batch: Batch, progress: float) -> float:
+    def _step(self, batches: Prefetcher, progress: float) -> float:
+        batch = batches.take()
         loss, false_scores = self._loss(self._network, batch, progress)
         loss.backward()
         self._optimiser.step(self.schedule.steps, self._network.phase(progress))
         if false_scores is not None:
-            crops.note_mistakes(batch, false_scores.float().cpu().numpy())
-        pairs = zip(self._average.state_dict().values(), self._network.state_dict().values(), strict=True)
-        for average, latest in (pair for pair in pairs if pair[0].is_floating_point()):
-            average.lerp_(latest, 1 / (1 + _AVERAGED_SHARE * self.schedule.steps))
+            batches.note_mistakes(batch, false_scores.float().cpu().numpy())
+        torch._foreach_lerp_(*self._averaged, 1 / (1 + _AVERAGED_SHARE * self.schedule.steps))
         return loss.item()
 
     @torch.no_grad()
@@ -217,7 +149,8 @@ class TrainingRun:
         return float(np.mean([self._loss(self._average.eval(), batch, progress)[0].item() for batch in held]))
 
     def _loss(self, network: Model, batch: Batch, progress: float) -> tuple[Tensor, Tensor | None]:
-        x, objects = (torch.from_numpy(each).to(self.device) for each in (as_floats(batch.pixels), batch.objects))
+        x = as_tensor(batch.pixels, self.device)
+        objects = torch.from_numpy(batch.objects).to(self.device)
         # Without hardware for it, bfloat16 is several times slower than float32.
         half = torch.cuda.is_bf16_supported(False) if x.is_cuda else torch.cpu._is_avx512_bf16_supported()
         with torch.autocast(self.device.type, torch.bfloat16, enabled=half):
@@ -226,6 +159,8 @@ class TrainingRun:
     def _save(self) -> None:
         state = {
             "identity": self._identity,
+            "net": self._recipe.net,
+            "shrink": self._recipe.shrink,
             "network": self._network.state_dict(),
             "average": self._average.state_dict(),
             "optimiser": self._optimiser.state_dict(),
@@ -234,18 +169,21 @@ class TrainingRun:
         with replacing(self._file) as file:
             torch.save(state, file)
 
-    def _resume(self, file: Path) -> None:
-        try:
-            state = torch.load(file, self.device, weights_only=True)
-        except Exception:  # torch's errors share no base class
-            raise InputError(f"{file}: is damaged. Delete it, and the run starts from its beginning.") from None
+    def resume(self, state: dict) -> None:
+        """`state` is from `read_checkpoint`."""
         if state["identity"] != self._identity:
-            raise InputError(f"{file}: is from a run with other data or options. Delete it, or choose another --out.")
+            raise InputError(
+                f"{self._file}: is from a run with other data or options. Delete it, or choose another --out."
+            )
         self._network.load_state_dict(state["network"])
         self._average.load_state_dict(state["average"])
         self._optimiser.load_state_dict(state["optimiser"])
         self.schedule = Schedule(**state["schedule"])
         log.info("resuming after %d steps and %.1f minutes", self.schedule.steps, self.schedule.seconds / 60)
+
+
+def _floating(network: Model) -> list[Tensor]:
+    return [value for value in network.state_dict().values() if value.is_floating_point()]
 
 
 def _keep_freed_memory() -> None:

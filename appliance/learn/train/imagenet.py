@@ -4,13 +4,15 @@ Once trained, their normalisation is frozen and folded into the convolutions, an
 are. On a CPU that makes a step more than twice as quick, and small batches cannot unsettle the statistics.
 """
 
+from itertools import pairwise
+from pathlib import Path
+
 import timm
 import torch
-from torch import Tensor, nn
-from torch.nn import functional
+from torch import nn
 
 from appliance.errors import InputError
-from appliance.learn.train.model import Backbone
+from appliance.learn.train.model import Backbone, Folded
 from appliance.vision.detect.preprocess import GREY, UNIT
 
 HUB_NAMES = {
@@ -19,39 +21,32 @@ HUB_NAMES = {
     "resnet50": "resnet50.a1_in1k",
     "vgg16": "vgg16.tv_in1k",
 }
+_WEIGHTS_FILE = "model.safetensors"
 _FROZEN_UP_TO = 4
 
 
-class _Folded(nn.Module):
-    """A convolution and the batch norm after it, in one pass."""
-
-    def __init__(self, conv: nn.Conv2d, norm: nn.BatchNorm2d) -> None:
-        super().__init__()
-        self.conv = conv
-        self.norm = norm
-        if conv.groups > 1 and conv.kernel_size > (3, 3):  # their gradients alone would take a sixth of each step
-            self.requires_grad_(False)
-
-    def forward(self, x: Tensor) -> Tensor:
-        conv = self.conv
-        norm = self.norm
-        scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
-        weight = conv.weight * scale[:, None, None, None]
-        bias = norm.bias - norm.running_mean * scale
-        if self.training and conv.kernel_size == conv.stride == (1, 1):  # twice as quick as the convolution
-            return functional.linear(x.permute(0, 2, 3, 1), weight.flatten(1), bias).permute(0, 3, 1, 2)
-        return functional.conv2d(x, weight, bias, conv.stride, conv.padding, conv.dilation, conv.groups)
-
-
-def imagenet_backbone(net: str, channels: int, download: bool, trained: bool) -> Backbone:
-    """`trained` says that weights will be there, whether downloaded now or loaded afterwards."""
+def timm_model(net: str, load: bool, weights: Path | None) -> nn.Module:
+    """With `load`, its weights are from the hub, or from `weights`: a file, or a folder as the hub has it."""
+    if load and weights:
+        file = weights / _WEIGHTS_FILE if weights.is_dir() else weights
+        try:
+            return timm.create_model(HUB_NAMES[net], pretrained=True, pretrained_cfg_overlay={"file": str(file)})
+        except Exception:  # the readers' errors share no base class
+            raise InputError(
+                f"{file}: is missing, or is not the weights of {net}. Give {_WEIGHTS_FILE} of timm/{HUB_NAMES[net]}."
+            ) from None
     try:
-        model = timm.create_model(HUB_NAMES[net], pretrained=download)
+        return timm.create_model(HUB_NAMES[net], pretrained=load)
     except Exception as error:  # the hub's errors share no base class
         raise InputError(
-            f"--net {net}: cannot fetch timm/{HUB_NAMES[net]} from Hugging Face ({error}). Run once where it can be "
-            "reached and copy ~/.cache/huggingface here, or give --from BUNDLE or --from-scratch."
+            f"cannot fetch timm/{HUB_NAMES[net]} from Hugging Face ({error}). Download its {_WEIGHTS_FILE} elsewhere "
+            "and give it as --weights, or give --from BUNDLE or --from-scratch."
         ) from None
+
+
+def imagenet_backbone(net: str, channels: int, load: bool, trained: bool, weights: Path | None = None) -> Backbone:
+    """`trained` says that weights will be there, whether loaded now or from a bundle afterwards."""
+    model = timm_model(net, load, weights)
     _take_our_pixels(model, channels)
     stages = {stride: nn.Sequential(*layers) for stride, layers in _stages(net, model).items()}
     x = torch.zeros(1, channels, 32, 32)
@@ -61,7 +56,18 @@ def imagenet_backbone(net: str, channels: int, download: bool, trained: bool) ->
         widths[stride] = x.shape[1]
         if trained:
             _fold(stage.requires_grad_(stride > _FROZEN_UP_TO))
-    return Backbone(stages, widths, pretrained=trained)
+    backbone = Backbone(stages, widths, pretrained=trained)
+    if trained and net == "mobilenet":
+        backbone.links = _links(backbone)
+    return backbone
+
+
+def _links(mobilenet: Backbone) -> list[tuple[Folded, Folded]]:
+    """Only within a stage or a block: what either gives may have several readers."""
+    stages = list(mobilenet)
+    chains = [*stages[:3], *(block for stage in stages[3:] for block in stage[0])]
+    layers = ([layer for layer in chain.modules() if isinstance(layer, Folded)] for chain in chains)
+    return [link for chain in layers for link in pairwise(chain)]
 
 
 def _stages(net: str, model: nn.Module) -> dict[int, list[nn.Module]]:
@@ -93,9 +99,11 @@ def _fold(module: nn.Module) -> None:
     children = list(module.named_children())
     for (name, child), (after, norm) in zip(children, [*children[1:], ("", None)], strict=False):
         if isinstance(child, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
-            setattr(module, name, _Folded(child, norm))
-            setattr(module, after, getattr(norm, "act", nn.Identity()))  # timm keeps some activations in the norm
+            activation = getattr(norm, "act", nn.Identity())  # timm keeps some activations in the norm
+            relu = isinstance(activation, nn.ReLU)
+            setattr(module, name, Folded(child, norm, relu))
+            setattr(module, after, nn.Identity() if relu else activation)
         elif not isinstance(child, nn.BatchNorm2d):
             _fold(child)
-    for relu in (child for child in module.children() if isinstance(child, nn.ReLU)):
-        relu.inplace = False  # in place on a view, the backward pass copies the whole map
+    for layer in (child for child in module.children() if isinstance(child, nn.ReLU)):
+        layer.inplace = False  # in place on a view, the backward pass copies the whole map

@@ -4,6 +4,7 @@ from itertools import pairwise
 
 import onnx
 from torch import Tensor, nn
+from torch.nn import functional
 
 # Backbones: from a picture to a map at each stride. Every architecture takes any of them.
 #
@@ -18,13 +19,48 @@ PLAIN = {
 """Output channels of each convolution, a stage for each stride from 4 up."""
 
 
+class Folded(nn.Module):
+    """A pretrained convolution, the frozen batch norm after it and perhaps a ReLU, in one pass."""
+
+    def __init__(self, conv: nn.Conv2d, norm: nn.BatchNorm2d, relu: bool) -> None:
+        super().__init__()
+        self.conv = conv
+        self.norm = norm
+        self.relu = relu
+        if conv.groups > 1 and conv.kernel_size > (3, 3):  # their gradients alone would take a sixth of each step
+            self.requires_grad_(False)
+
+    def kernel(self) -> tuple[Tensor, Tensor]:
+        """The weight and the bias."""
+        scale = self.norm.weight * (self.norm.running_var + self.norm.eps).rsqrt()
+        return self.conv.weight * scale[:, None, None, None], self.norm.bias - self.norm.running_mean * scale
+
+    def forward(self, x: Tensor) -> Tensor:
+        conv = self.conv
+        weight, bias = self.kernel()
+        if self.training and conv.kernel_size == conv.stride == (1, 1):  # twice as quick as the convolution
+            pixels = x.permute(0, 2, 3, 1)
+            rows = self._activated(functional.linear(pixels.flatten(0, 2), weight.flatten(1), bias))
+            return rows.unflatten(0, pixels.shape[:3]).permute(0, 3, 1, 2)
+        return self._activated(
+            functional.conv2d(x, weight, bias, conv.stride, conv.padding, conv.dilation, conv.groups)
+        )
+
+    def _activated(self, x: Tensor) -> Tensor:
+        return x.relu_() if self.relu else x
+
+
 class Backbone(nn.ModuleList):
-    """A stage a stride. `widths` gives each stride's channels, shallowest first."""
+    """A stage a stride. `widths` gives each stride's channels, shallowest first.
+
+    `links` are pairs of layers of which the second alone reads the first's output.
+    """
 
     def __init__(self, stages: dict[int, nn.Module], widths: dict[int, int], pretrained: bool = False) -> None:
         super().__init__(stages.values())
         self.widths = widths
         self.pretrained = pretrained
+        self.links: list[tuple[Folded, Folded]] = []
 
     def forward(self, x: Tensor) -> dict[int, Tensor]:
         maps = {}

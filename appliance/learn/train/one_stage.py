@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from appliance.learn.train.model import Backbone, Model, conv
-from appliance.vision.detect.decoders import MIRRORS, OUTPUTS, OUTWARD, SLACK, STRIDE
+from appliance.vision.detect.decoders import OUTPUTS, OUTWARD, SLACK, STRIDE
 
 # The assignment of cells to objects, and the loss.
 #
@@ -81,10 +81,9 @@ _WIDEST = 128
 
 
 class OneStage(Model):
-    def __init__(self, stages: Backbone, classes: int, mirrors: str = "") -> None:
+    def __init__(self, stages: Backbone, classes: int) -> None:
         super().__init__()
         self.stages = stages
-        self._mirrors = mirrors
         self.outputs = {name: {0: "n", 2: f"{name}_h", 3: f"{name}_w"} for name in OUTPUTS}
         widths = [width for stride, width in reversed(stages.widths.items()) if stride >= STRIDE]
         merges = list(pairwise([widths[0], *(min(width, _WIDEST) for width in widths[1:])]))
@@ -105,6 +104,3 @@ class OneStage(Model):
     def loss(self, x: Tensor, objects: Tensor, progress: float) -> tuple[Tensor, Tensor]:
         logits, offsets = self(x)
         return detection_loss(logits, offsets, objects)
-
-    def metadata(self) -> dict[str, str]:
-        return {MIRRORS: self._mirrors} if self._mirrors else {}

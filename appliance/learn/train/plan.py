@@ -1,9 +1,10 @@
-"""What a training run was asked to do."""
+"""What a training run was asked to do, and what it does."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
 from appliance.vision.detect.bundle import Arch
+from appliance.vision.detect.preprocess import Preprocess
 
 
 @dataclass(frozen=True)
@@ -13,21 +14,23 @@ class TrainingPlan:
     data: Path
     out: Path
     arch: Arch
-    minutes: float
+    minutes: float | None
     steps: int | None
     patience: int
     batch: int | None
-    net: str
+    max_ms: float | None
+    net: str | None
     pretrained: bool
+    weights: Path | None
     size: int | None
     scale: float | None
     crop: int | None
-    level: bool
-    flips: str
-    jitter: float
+    level: bool | None
+    flips: str | None
+    jitter: float | None
     mosaic: float
     overlay: float | None
-    mirrors: str
+    mirrors: str | None
     schedule: str
     anchors: str
     branches: tuple[int, ...]
@@ -37,3 +40,36 @@ class TrainingPlan:
     start: Path | None
     seed: int
     threads: int
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A plan with every choice made. `shrink` is how much smaller the pictures were made for `--max-ms`."""
+
+    net: str
+    preprocess: Preprocess
+    shrink: float
+    mirrors: str
+    crop: int
+    batch: int
+    flips: str
+    jitter: float
+    overlay: float
+    steps: int | None
+    minutes: float
+    pretrained_share: float
+
+    def options(self) -> str:
+        """As a user would give them."""
+        prepare = self.preprocess
+        words = [
+            f"--net {self.net}",
+            f"--size {prepare.size}" if prepare.size else f"--scale {prepare.scale:g}",
+            "--level" if prepare.level else "--no-level",
+            f"--mirrors {self.mirrors or 'none'}",
+            f"--crop {self.crop} --batch {self.batch} --flips {self.flips}",
+            f"--jitter {self.jitter:g} --overlay {self.overlay:g}",
+            *([f"--steps {self.steps}"] if self.steps else []),
+            f"--minutes {self.minutes:g}",
+        ]
+        return " ".join(words)

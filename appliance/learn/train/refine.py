@@ -6,34 +6,39 @@ import hashlib
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 
 import cv2
 import numpy as np
 import torch
-from torch import Tensor, nn
-from torch.nn import functional
 
 from appliance.errors import InputError
 from appliance.images import read_image
 from appliance.io.recording import read_recording, view_name
-from appliance.learn.datasets.audit import LEARNT
-from appliance.learn.datasets.folder import read_origin, read_splits
+from appliance.learn.datasets.audit import LEARNT, learnt_digests
+from appliance.learn.datasets.folder import read_origin, read_splits, set_apart
 from appliance.learn.datasets.sample import Sample
-from appliance.learn.report import amended_card, table
+from appliance.learn.report import amended_card, share_of_parts
 from appliance.learn.thresholds import best_cut
-from appliance.learn.train.export import WEIGHTS, as_floats, export
-from appliance.learn.train.fit import Optimiser
-from appliance.learn.train.model import Backbone, Model
+from appliance.learn.train.export import WEIGHTS, export
+from appliance.learn.train.second_stage import BATCH, NOTHING, CloseUpSet, close_up_set, train_second_stage
 from appliance.progress import progress
-from appliance.sim.cartridges.dataset import ORIGIN, Labelled, synthetic_test_set, synthetic_training_set
+from appliance.sim.cartridges.dataset import ORIGIN
+from appliance.sim.cartridges.synthetic import (
+    LEFT_OUT,
+    Labelled,
+    left_out_test_set,
+    polished_training_set,
+    satin_test_set,
+    satin_training_set,
+)
 from appliance.stations.table import load_station
-from appliance.vision.cage.candidates import CHANNELS, GRAINS, SURROUNDS, close_ups
 from appliance.vision.cage.surface import Surface
 from appliance.vision.detect.bundle import Bundle, Origin, Refinement
 from appliance.vision.detect.decoders import INPUT, logit, sigmoid
 from appliance.vision.detect.detector import Detector, open_session
-from appliance.vision.detect.second_stage import BOX_UNIT, MOST_SPOTS, OUTPUTS, box_scales, run_first_stage, strengths
+from appliance.vision.detect.second_stage import OUTPUTS, strengths
 from appliance.vision.fitting import views_of
 from appliance.vision.frame_checks import Unusable
 from appliance.vision.jobs import InspectionSettings
@@ -45,21 +50,40 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
+class Frames:
+    """Made as they are asked for. `count` is about how many to expect."""
+
+    made: Iterable[Labelled]
+    count: int
+
+
+@dataclass(frozen=True)
 class Dataset:
-    """Frames are made as they are asked for. `counts` are how many to expect of `train` and `val`."""
+    """`val` chooses the threshold. `tests` choose nothing, and are named for the card."""
 
     origin: Origin
-    train: Iterable[Labelled]
-    val: Iterable[Labelled]
-    counts: tuple[int, int]
+    train: Frames
+    val: Frames
+    tests: dict[str, Frames]
 
 
-def simulated(train: int, val: int, seed: int) -> Dataset:
-    return Dataset(ORIGIN, synthetic_training_set(train, seed), synthetic_test_set(val, seed), (train, val))
+_POLISHED_SHARE, _HELD_SHARE, _LEFT_OUT_SHARE = 0.3, 0.5, 0.1
+_TEST_SEEDS = 1 << 31
 
 
-def recorded(data: Path, recording: Path, station: Path) -> Dataset:
-    """A frame counts only if all four of its views are in `data`, and validates if any of them does."""
+def simulated(parts: int, seed: int) -> Dataset:
+    polished, held, left_out = (round(share * parts) for share in (_POLISHED_SHARE, _HELD_SHARE, _LEFT_OUT_SHARE))
+    train = chain(satin_training_set(parts - polished, seed), polished_training_set(polished, seed))
+    look = "{finish} under {lamps} lamps, both left out of training, with visible 0.6 mm defects".format(**LEFT_OUT)
+    tests = {
+        "satin brass and copper": Frames(satin_test_set(held, seed + _TEST_SEEDS), held),
+        look: Frames(left_out_test_set(left_out, seed), left_out),
+    }
+    return Dataset(ORIGIN, Frames(train, parts), Frames(satin_test_set(held, seed), held), tests)
+
+
+def recorded(bundle: Bundle, data: Path, recording: Path, station: Path) -> Dataset:
+    """A frame counts only if all four of its views are in `data`, and is held out if any of them is."""
     config = load_station(station)
     job = config.all_jobs[config.first_job]
     cage = views_of(job, job.views) if isinstance(config, InspectionSettings) else None
@@ -77,9 +101,13 @@ def recorded(data: Path, recording: Path, station: Path) -> Dataset:
             "them from, and keep the views' file names."
         )
     unseen = set(held)
-    train, val = ([frame for frame in frames if unseen.isdisjoint(frame[1]) == wanted] for wanted in (True, False))
+    choosing, apart = map(set, set_apart(held, learnt_digests(bundle.folder)))
+    train = [frame for frame in frames if unseen.isdisjoint(frame[1])]
+    test = [frame for frame in frames if apart.issuperset(frame[1])]
+    val = [frame for frame in frames if not choosing.isdisjoint(frame[1])]
     origin = read_origin(data).model_copy(update={"sensor": "cage", "mm_per_px": cage.view_mm_per_px})
-    return Dataset(origin, _unrolled(cage, train), _unrolled(cage, val), (len(train), len(val)))
+    made = [Frames(_unrolled(cage, each), len(each)) for each in (train, val, test)]
+    return Dataset(origin, made[0], made[1], {"recorded": made[2]})
 
 
 def _unrolled(cage: CageViews, frames: Iterable[tuple[Path, Sequence[Sample]]]) -> Iterator[Labelled]:
@@ -88,146 +116,6 @@ def _unrolled(cage: CageViews, frames: Iterable[tuple[Path, Sequence[Sample]]]) 
             yield Surface.of(read_image(file), cage), [list(sample.labels) for sample in samples]
         except Unusable as error:
             log.warning("%s: %s", file, error)
-
-
-# What the second stage learns from: the close-ups that a station would cut from labelled frames, and what each shows.
-
-NOTHING, UNCLEAR = 0, -1
-_ON, _NEAR = 1, 4
-"""Pixels of a view outside a box: up to _ON a place shows that defect, and up to _NEAR it is unclear."""
-_OFF_CENTRE, _BROAD = 0.5, 2.5
-"""In the units of the network's boxes."""
-_SPOTS_IN_TRAINING = 40
-_CERTAIN_IN_TRAINING = 3
-
-
-@dataclass(frozen=True, slots=True)
-class CloseUpSet:
-    """One frame. A class id is NOTHING, UNCLEAR, or one more than the index of a class. What is harmless is NOTHING.
-
-    `rejected` says that the detector rejects the frame whatever the second stage makes of it.
-    """
-
-    pixels: np.ndarray
-    class_ids: np.ndarray
-    boxes: np.ndarray
-    defective: bool
-    rejected: bool
-
-
-def close_up_set(detector: Detector, labelled: Labelled, training: bool) -> CloseUpSet:
-    """A frame for training may be crowded with defects, so more of its spots are taken, with some plain ones."""
-    surface, labels = labelled
-    classes = detector.bundle.classes
-    rejecting = detector.bundle.rejecting
-    first = run_first_stage(detector, surface, _SPOTS_IN_TRAINING if training else MOST_SPOTS)
-    certain = [(view, *one.box) for view, kept in enumerate(first.kept) for one in kept if one.label in rejecting]
-    plain = np.reshape(certain[-_CERTAIN_IN_TRAINING:] * training, (-1, 5))
-    places = np.vstack([first.places, np.column_stack([plain[:, 0], (plain[:, 1:3] + plain[:, 3:]) / 2])])
-    class_ids = np.full(len(places), NOTHING)
-    boxes = np.zeros((len(places), 4), np.float32)
-    truth = np.array(
-        [(view, classes.index(name), *box) for view in range(VIEWS) for name, box in labels[view] if name in rejecting]
-    )
-    if len(truth):
-        outside = np.maximum(truth[:, 2:4] - places[:, None, 1:], places[:, None, 1:] - truth[:, 4:]).max(2)
-        outside[places[:, :1] != truth[:, 0]] = np.inf
-        gap = outside.min(1)
-        nearest = truth[outside.argmin(1)]
-        class_ids = np.select([gap <= _ON, gap <= _NEAR], [nearest[:, 1].astype(int) + 1, UNCLEAR], NOTHING)
-        shifts, sides = box_scales(surface, places)
-        low = nearest[:, 2:4]
-        high = nearest[:, 4:]
-        boxes[:] = np.hstack([((low + high) / 2 - places[:, 1:]) / shifts, np.log(np.maximum(high - low, 1) / sides)])
-        # A candidate somewhere on a broad, faint mark is most likely noise that would have been there anyway.
-        astray = (np.abs(boxes[:, :2]).max(1) > _OFF_CENTRE) & (boxes[:, 2:].max(1) > np.log(_BROAD))
-        class_ids[(class_ids != NOTHING) & astray & (np.arange(len(places)) >= len(first.doubtful))] = UNCLEAR
-    pixels = close_ups(surface, places, np.pad(first.scores, (0, len(plain))))
-    return CloseUpSet(pixels, class_ids, boxes, bool(len(truth)), bool(certain))
-
-
-# The second stage's network, and its training: a small classifier of close-ups, which also boxes what it finds.
-
-BATCH = 128
-_LAYERS = ((32, 4, 2), (48, 3, 1), (64, 3, 1), (96, 3, 2), (128, 3, 1), (64, 1, 1))
-"""Channels, kernel and stride. Nothing is padded, so a close-up ends as one cell."""
-_DETAIL_WEIGHT = 0.1
-_MARGIN = 4.0
-"""How far a defect's logit is pushed past the point where a false alarm's is left alone.
-
-The threshold falls in between.
-"""
-_NOTHING_WEIGHT = 12
-"""A frame has dozens of close-ups, and one false alarm among them rejects it."""
-_DRAWN_AHEAD, _ODDS, _REMEMBERED = 50, (0.15, 3), 0.85
-
-
-class SecondStageNet(Model):
-    def __init__(self, classes: int) -> None:
-        super().__init__()
-        layers = []
-        width = CHANNELS
-        for after, kernel, stride in _LAYERS:
-            layers += [nn.Conv2d(width, after, kernel, stride, bias=False), nn.BatchNorm2d(after), nn.ReLU(True)]
-            width = after
-        self.stages = Backbone({1: nn.Sequential(*layers)}, {1: width})
-        self.outputs = {name: {0: "n"} for name in OUTPUTS}
-        self.logits = nn.Conv2d(width, classes, 1)
-        self.boxes = nn.Conv2d(width, 4, 1)
-
-    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        (x,) = self.stages(x).values()
-        return self.logits(x), self.boxes(x)
-
-    def losses(self, x: Tensor, class_ids: Tensor, boxes: Tensor) -> Tensor:
-        """A loss for each close-up."""
-        logits, placed = (each.flatten(1) for each in self(x))
-        defect = (class_ids != NOTHING).float()
-        finding = functional.softplus((1 - 2 * defect) * logits.logsumexp(1) + _MARGIN * defect)
-        naming = functional.cross_entropy(logits, (class_ids - 1).clamp(min=0), reduction="none")
-        return finding + _DETAIL_WEIGHT * defect * (naming + (placed - boxes).abs().mean(1))
-
-
-def varied(rng: np.random.Generator, x: np.ndarray, class_ids: np.ndarray, boxes: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Close-ups [n, channels, h, w] and their boxes, changed so that the rare hard ones cannot be learnt by heart.
-
-    All move by up to a pixel. Where nothing is, the surface is also mirrored and turned into its negative; a defect is
-    not, as the lamps decide which of its sides is light.
-    """
-    shift = rng.integers(-1, 2, 2)
-    x[:, GRAINS] = np.roll(x[:, GRAINS], shift, (3, 2))
-    for change in (np.negative, lambda each: each[..., ::-1], lambda each: each[..., ::-1, :]):
-        chosen = np.ix_((class_ids == NOTHING) & (rng.random(len(x)) < 0.5), (*GRAINS, *SURROUNDS))
-        x[chosen] = change(x[chosen])
-    return x, boxes + np.r_[shift / BOX_UNIT, 0, 0].astype(np.float32)
-
-
-def train_second_stage(
-    close_up_sets: Sequence[CloseUpSet], classes: int, steps: int, rng: np.random.Generator
-) -> SecondStageNet:
-    """Most close-ups are plain, so each is drawn by how wrong it last was, and weighted to make up for that."""
-    pixels, class_ids, boxes = (
-        np.concatenate([getattr(each, name)[each.class_ids != UNCLEAR] for each in close_up_sets])
-        for name in ("pixels", "class_ids", "boxes")
-    )
-    network = SecondStageNet(classes).to(memory_format=torch.channels_last)
-    optimiser = Optimiser(network)
-    odds = np.ones(len(class_ids))
-    worth = np.where(class_ids == NOTHING, _NOTHING_WEIGHT, 1)
-    seen = np.zeros(len(class_ids), bool)
-    for step in progress(range(steps), "training", unit="step"):
-        if step % _DRAWN_AHEAD == 0:
-            chances = odds / odds.sum()
-            draws = rng.choice(len(class_ids), (_DRAWN_AHEAD, BATCH), p=chances)
-        drawn = draws[step % _DRAWN_AHEAD]
-        x, placed = varied(rng, as_floats(pixels[drawn]), class_ids[drawn], boxes[drawn])
-        losses = network.losses(*map(torch.from_numpy, (x, class_ids[drawn], placed)))
-        (losses * torch.from_numpy(worth[drawn] / (chances[drawn] * len(class_ids)))).mean().backward()
-        optimiser.step(step, step / steps)
-        wrong = np.sqrt(worth[drawn] * losses.detach().numpy())
-        odds[drawn] = np.maximum(wrong, _REMEMBERED * odds[drawn] * seen[drawn]).clip(*_ODDS)
-        seen[drawn] = True
-    return network.eval()
 
 
 # From a cage bundle and labelled frames to the same bundle with a second stage: train, export, set the threshold,
@@ -243,16 +131,23 @@ def refine(
     dataset: Dataset,
     out: Path,
     command: str,
+    earlier: Bundle | None,
     steps: int,
     false_rejects: float | None,
     seed: int,
     threads: int,
 ) -> str:
-    """Write the bundle to `out`, and give its scores as text."""
+    """Write the bundle to `out`, and give its scores as text. Training starts from the second stage of `earlier`."""
     bundle.require("cage", bundle.origin.subject, dataset.origin.mm_per_px)
+    start = earlier.close_look if earlier else None
+    if earlier and (not start or earlier.classes != bundle.classes):
+        raise InputError(f"{earlier.folder}: has no second stage for {', '.join(bundle.classes)}. Leave --from out.")
     if dataset.origin.simulated and not bundle.origin.simulated:
         raise InputError(f"{bundle.folder}: judges real parts, and these frames are simulated. Give recorded ones.")
-    train, val = _close_up_sets(Detector(bundle, threads), dataset)
+    cv2.setNumThreads(1)
+    detector = Detector(bundle, threads)
+    train = _close_up_sets(detector, dataset.train, training=True)
+    val = _close_up_sets(detector, dataset.val, training=False)
     defective = np.array([each.defective for each in val], bool)
     if (
         sum((each.class_ids > NOTHING).sum() for each in train) < _LEAST_DEFECTS
@@ -265,37 +160,45 @@ def refine(
         )
     torch.set_num_threads(threads)
     torch.manual_seed(seed)
-    network = train_second_stage(train, len(bundle.classes), steps, np.random.default_rng(seed))
-    fp32, int8 = export(network, [each.pixels for each in train[:_CALIBRATION_FRAMES]])
+    rng = np.random.default_rng(seed)
+    network = train_second_stage(train, len(bundle.classes), steps, rng, start)
+    _, int8 = export(network, [train[index].pixels for index in rng.permutation(len(train))[:_CALIBRATION_FRAMES]])
 
     rejects = np.isin(bundle.classes, bundle.rejecting)
-    scores = {name: _frame_scores(model, val, rejects, threads) for name, model in (("FP32", fp32), ("INT8", int8))}
-    cut = _threshold(scores["INT8"][defective], scores["INT8"][~defective], false_rejects)
+    scores = _frame_scores(int8, val, rejects, threads)
+    cut = _threshold(scores[defective], scores[~defective], false_rejects)
     threshold = max(bundle.thresholds[label] for label in bundle.rejecting)
     bias = round(float(np.diff(logit(np.array([cut, threshold])))[0]), 4)
     refinement = Refinement(sha256=hashlib.sha256(int8).hexdigest(), lift=bias)
     manifest = bundle.manifest.model_copy(update={"close_look": refinement})
 
-    rows: list[tuple[str, ...]] = [("", "defective frames missed", "good frames rejected")]
-    for name, own in scores.items():
-        wrong = (own[defective] < cut, own[~defective] >= cut)
-        rows.append((name, *(f"{each.sum()} of {len(each)}" for each in wrong)))
-    effort = f"{steps} steps of {BATCH} close-ups, from {len(train)} frames"
-    proof = f"Whole frames as a line judges them, on the validation frames, which also set the bar.\n\n{table(rows)}"
-    card = amended_card(bundle, "Close look", f"{effort}:\n\n    {command}\n\n{proof}")
+    lines = []
+    for name, frames in dataset.tests.items():
+        test = _close_up_sets(detector, frames, training=False)
+        bad = np.array([each.defective for each in test], bool)
+        wrong = (_frame_scores(int8, test, rejects, threads) >= cut) != bad
+        lines += [f"- {name}:", f"  - missed: {_share(wrong[bad], 'defective')}"]
+        lines += [f"  - rejected: {_share(wrong[~bad], 'good')}"]
+    results = "\n".join(lines)
+    effort = (
+        f"{steps} steps of {BATCH} close-ups, from {len(train)} frames{' and an earlier second stage' * bool(start)}"
+    )
+    proof = (
+        f"Whole frames as both networks judge them in INT8. {len(val)} validation frames chose the threshold, and "
+        "these test frames chose nothing:"
+    )
+    card = amended_card(bundle, "Close look", f"{effort}:\n\n    {command}\n\n{proof}\n\n{results}")
     replace(bundle, folder=out, manifest=manifest, close_look=int8).save(card | bundle.files(WEIGHTS, LEARNT))
-    return table(rows)
+    return results
 
 
-def _close_up_sets(detector: Detector, dataset: Dataset) -> list[list[CloseUpSet]]:
-    cv2.setNumThreads(1)
-    return [
-        [
-            close_up_set(detector, frame, training)
-            for frame in progress(frames, "cutting close-ups", "frame", total=count)
-        ]
-        for frames, count, training in zip((dataset.train, dataset.val), dataset.counts, (True, False), strict=True)
-    ]
+def _share(wrong: np.ndarray, kind: str) -> str:
+    return share_of_parts(wrong.mean() if len(wrong) else None, len(wrong), len(wrong), kind, "frames")
+
+
+def _close_up_sets(detector: Detector, frames: Frames, training: bool) -> list[CloseUpSet]:
+    made = progress(frames.made, "cutting close-ups", "frame", total=frames.count)
+    return [close_up_set(detector, frame, training) for frame in made]
 
 
 def _threshold(defective: np.ndarray, good: np.ndarray, false_rejects: float | None) -> float:

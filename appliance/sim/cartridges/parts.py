@@ -171,7 +171,7 @@ class Cartridges:
     """An endless supply of parts. A defective one has one defect, and a misfit has the wrong outline.
 
     With `for_training`, parts have up to 30 defects, most of them small or faint, and many blemishes.
-    `lamps` names the layout that lights a polished finish.
+    `lamps` is the layout that lights a polished finish, or its name.
     """
 
     views = CageViews()
@@ -185,7 +185,7 @@ class Cartridges:
         shape: Shape = CASE,
         finishes: tuple[Finish, ...] = (BRASS, COPPER),
         kinds: tuple[str, ...] = TRAINED_KINDS,
-        lamps: str = "bars",
+        lamps: str | polish.Lighting = "bars",
         backlight: bool = False,
         for_training: bool = False,
         stream: int = LINE_STREAM,
@@ -197,7 +197,7 @@ class Cartridges:
         self._shape = shape
         self._finishes = finishes
         self._kinds = kinds
-        self._lamps = lamps
+        self._lamps = polish.LAYOUTS[lamps] if isinstance(lamps, str) else lamps
         self._backlight = backlight
         random = self._random(0, 0)
         self._noise = random.standard_normal(NOISE_POOL + self.views.width, F)

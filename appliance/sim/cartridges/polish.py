@@ -50,16 +50,16 @@ LAYOUTS = {
 
 
 @cache
-def reflectance_map(layout: str, roughness: float) -> np.ndarray:
+def reflectance_map(lighting: Lighting, roughness: float) -> np.ndarray:
     """Grey levels by the normal's [y, x], each from -1 to 1. `roughness` is GGX's alpha."""
     y, x = np.meshgrid(*[np.linspace(-1, 1, TABLE_SIDE, dtype=F)] * 2, indexing="ij")
     normals = np.stack([x, y, np.sqrt(np.maximum(1 - x * x - y * y, F(1e-3)))], axis=-1)
     normals /= np.linalg.norm(normals, axis=-1, keepdims=True)
     table = np.zeros_like(x)
-    for lamp in LAYOUTS[layout].lamps:
+    for lamp in lighting.lamps:
         for direction, solid_angle in _directions(lamp, 1.5 * roughness):
             table += F(lamp.radiance * solid_angle) * _reflected(normals, direction, roughness)
-    return table * F(LAYOUTS[layout].peak / table[TABLE_SIDE // 2].max())
+    return table * F(lighting.peak / table[TABLE_SIDE // 2].max())
 
 
 def waviness(random: np.random.Generator, length_mm: float, slope: float) -> np.ndarray:

@@ -28,11 +28,14 @@ class Preprocess(Settings):
     scale: float = Field(1.0, gt=0, le=4)
     level: bool = False
 
+    def target(self, height: int, width: int) -> tuple[int, int]:
+        """The width and height to which a picture of this shape is resized."""
+        factor = self.size / max(height, width) if self.size else self.scale
+        return max(1, round(width * factor)), max(1, round(height * factor))
+
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
         """The picture as uint8 [h, w, channels], not yet padded."""
-        height, width = pixels.shape[:2]
-        factor = self.size / max(height, width) if self.size else self.scale
-        target = max(1, round(width * factor)), max(1, round(height * factor))
+        target = self.target(*pixels.shape[:2])
         if pixels.shape[2:] == (1,):
             pixels = pixels[:, :, 0]
         if pixels.ndim == 3 and self.channels == 1:

@@ -4,10 +4,14 @@ import numpy as np
 import pytest
 import timm
 import torch
+from safetensors.torch import save_file
 
+from appliance.errors import InputError
 from appliance.learn.datasets.voc import write_voc
-from appliance.learn.train.export import as_floats
+from appliance.learn.train.export import as_floats, as_tensor, equalised, export
 from appliance.learn.train.imagenet import HUB_NAMES, imagenet_backbone
+from appliance.learn.train.one_stage import OneStage
+from appliance.vision.detect.detector import open_session
 
 pytestmark = pytest.mark.slow
 
@@ -34,10 +38,42 @@ def test_a_folded_backbone_sees_our_bytes_as_timms_sees_its_own(hub):
     model = hub(HUB_NAMES["mobilenet"])
     theirs = (pixels[..., ::-1] / 255 - model.pretrained_cfg["mean"]) / model.pretrained_cfg["std"]
     wanted = model.blocks[:2](model.bn1(model.conv_stem(torch.tensor(theirs).float().permute(0, 3, 1, 2))))
-    ours = imagenet_backbone("mobilenet", 3, download=True, trained=True).cut(8)
+    ours = imagenet_backbone("mobilenet", 3, load=True, trained=True).cut(8)
     for training in (False, True):
         seen = ours.train(training)(torch.from_numpy(as_floats(pixels)))[8]
         assert torch.allclose(seen[..., 2:, 2:], wanted[..., 2:, 2:], atol=1e-3)  # the padding's grey differs
+
+
+def test_uneven_channels_cost_a_pretrained_backbone_nothing_in_int8(hub):
+    pixels = np.random.default_rng(0).integers(256, size=(4, 96, 96, 3), dtype=np.uint8)
+    network = OneStage(imagenet_backbone("mobilenet", 3, load=True, trained=True), 2)
+    with torch.no_grad():
+        for _ in range(30):
+            network(as_tensor(pixels))
+    network.eval()
+
+    def int8_error():
+        fp32, int8 = (open_session(model, 1).run(None, {"pixels": pixels})[0] for model in export(network, [pixels]))
+        return (int8 - fp32).std()
+
+    even = int8_error()
+    with torch.no_grad():
+        for maker, reader in (link for link in network.stages.links if link[1].conv.groups > 1):
+            maker.norm.weight[::2] /= 30
+            maker.norm.bias[::2] /= 30
+            reader.conv.weight[::2] *= 30
+        same = equalised(network, [as_tensor(pixels)])
+        assert torch.allclose(same(as_tensor(pixels))[0], network(as_tensor(pixels))[0], atol=1e-3)
+    assert int8_error() < 1.2 * even
+
+
+def test_weights_come_from_a_folder_that_the_user_names(tmp_path):
+    model = timm.create_model(HUB_NAMES["mobilenet"])
+    save_file(model.state_dict(), tmp_path / "model.safetensors")
+    ours = imagenet_backbone("mobilenet", 3, load=True, trained=True, weights=tmp_path)
+    assert torch.equal(ours[1][0][0].conv.conv.weight, model.blocks[0][0].conv.weight)
+    with pytest.raises(InputError, match="is not the weights of resnet18"):
+        imagenet_backbone("resnet18", 3, load=True, trained=True, weights=tmp_path)
 
 
 @pytest.mark.parametrize(

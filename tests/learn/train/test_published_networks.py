@@ -8,8 +8,8 @@ import torch
 from torch.nn import functional
 from torchvision.ops import roi_align
 
-from appliance.learn.train.fit import Optimiser
 from appliance.learn.train.model import PLAIN, plain_backbone
+from appliance.learn.train.optimiser import Optimiser
 from appliance.learn.train.papers.heatmap import RIM, HeatMap, fitting_scale
 from appliance.learn.train.papers.regions import fitted_anchors, paper_anchors, pool
 from appliance.learn.train.papers.two_stage import Dilated, LocalResponseNorm, TwoStage, stop_at_16

@@ -7,10 +7,14 @@ import pytest
 
 from appliance.images import read_image, write_image
 from appliance.learn.datasets.voc import write_voc
+from appliance.learn.train.export import as_tensor
+from appliance.learn.train.second_stage import SecondStageNet, close_up_set
 from appliance.sim.cartridges.dataset import labels
 from appliance.sim.cartridges.parts import Cartridges, Mark
 from appliance.vision.cage.surface import Surface
 from appliance.vision.detect.bundle import load_bundle
+from appliance.vision.detect.detector import Detector, open_session
+from appliance.vision.detect.second_stage import SecondStage
 
 pytestmark = pytest.mark.slow
 
@@ -41,11 +45,23 @@ def refined(linesift, plant, out, *words):
 
 def test_a_refined_bundle_sorts_the_frames_that_it_was_validated_on(plant, linesift, tmp_path):
     result = refined(linesift, plant, tmp_path / "mine", "--steps", 100)
-    assert result.exit_code == 0 and result.stdout.count("0 of 3") == 4
+    assert result.exit_code == 0 and result.stdout.count("too few") == 2
     mine, card = load_bundle(tmp_path / "mine"), (tmp_path / "mine" / "CARD.md").read_text()
     assert mine.model == load_bundle("cartridge").model and mine.close_look != load_bundle("cartridge").close_look
     assert card.count("## Close look") == 1 and "from 16 frames" in card and str(plant) not in card
     assert (tmp_path / "mine" / "weights.npz").exists()
+    cage = Cartridges.views
+    surfaces = (Surface.of(read_image(plant / "frames" / f"{number}.png"), cage) for number in range(16, 22))
+    assert [any(SecondStage(mine)(Detector(mine, 1), surface)[0]) for surface in surfaces] == [False, True] * 3
+
+
+def test_a_second_stage_that_goes_on_from_another_starts_as_that_one(plant):
+    bundle = load_bundle("cartridge")
+    surface = Surface.of(read_image(plant / "frames" / "0.png"), Cartridges.views)
+    pixels = close_up_set(Detector(bundle, 1), (surface, [[]] * 4), training=True).pixels
+    theirs = open_session(bundle.close_look, 1).run(["logits"], {"pixels": pixels})[0]
+    ours = SecondStageNet(2, bundle.close_look)(as_tensor(pixels))[0].detach().numpy()
+    assert (ours - theirs).std() < 0.05 * theirs.std()
 
 
 def test_frames_that_the_views_were_not_cut_from_are_refused(plant, linesift, tmp_path):
@@ -56,7 +72,8 @@ def test_frames_that_the_views_were_not_cut_from_are_refused(plant, linesift, tm
 
 def test_the_simulator_refines_only_a_simulated_cage_bundle(linesift, tmp_path):
     def simulated(model):
-        return linesift("refine", "--simulate", 20, "--steps", 3, "--model", model, "--out", tmp_path / "mine")
+        options = "--simulate", 20, "--steps", 3, "--from", "cartridge"
+        return linesift("refine", *options, "--model", model, "--out", tmp_path / "mine")
 
     bundle = load_bundle("cartridge")
     origin = bundle.origin.model_copy(update={"simulated": False})

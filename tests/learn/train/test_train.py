@@ -19,19 +19,19 @@ from appliance.vision.detect.decoders import overlaps
 from appliance.vision.detect.preprocess import GREY, Preprocess
 
 pytestmark = pytest.mark.slow
-OPTIONS = ("--net", "tiny", "--scale", 0.5, "--crop", 64, "--harmless", "logo", "--threads", 1)
+OPTIONS = ("--net", "tiny", "--scale", 0.5, "--crop", 64, "--harmless", "logo", "--mirrors", "none", "--threads", 1)
 
 
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
     root, rng = tmp_path_factory.mktemp("shapes"), np.random.default_rng(0)
-    for index in range(120):
+    for index in range(150):
         pixels, labels = rng.normal(128, 6, (150, 230)).astype(np.uint8), []
         if index % 3:
             (x, y), (w, h) = rng.integers(5, [170, 90]), rng.integers(20, 50, 2)
             pixels[y : y + h, x : x + w] = 30 if index % 3 == 1 else 220
             labels = [("pit" if index % 3 == 1 else "logo", (x, y, x + w, y + h))]
-        write_voc(root / ("train" if index < 90 else "val"), f"{index:03}", pixels, labels)
+        write_voc(root / ("train" if index < 90 else "val" if index < 120 else "test"), f"{index:03}", pixels, labels)
     write_origin(root, Origin(subject="shapes", mm_per_px=0.1, simulated=True))
     return root
 
@@ -50,6 +50,7 @@ def test_the_bundle_learns_and_int8_costs_little(data, bundle, linesift):
     card = (bundle / "CARD.md").read_text()
     (fp32,) = (float(line.split("|")[2]) for line in card.splitlines() if "as FP32" in line)
     assert scores["map50"] == pytest.approx(fp32, abs=0.02)
+    assert "90 training, 30 validation, 30 test images" in card and "On 30 test images of 30 parts" in card
     assert "simulated" in card and str(data.parent) not in card
 
 
@@ -110,6 +111,28 @@ def test_a_run_that_the_clock_ended_resumes(data, linesift, tmp_path, caplog):
     for minutes in (0.12, 0.001):
         assert linesift("train", data, "--out", tmp_path, "--minutes", minutes, *OPTIONS).exit_code == 0
     assert "resuming after" in caplog.text
+
+
+def test_test_images_choose_nothing(data, bundle, linesift, tmp_path):
+    """With every test label wrong, the bundle is the same to the byte, and its card says that it is poor."""
+    wrong = shutil.copytree(data, tmp_path / "data")
+    for file in (wrong / "test/Annotations").iterdir():
+        file.write_text(file.read_text().replace("pit", "?").replace("logo", "pit").replace("?", "logo"))
+    assert linesift("train", wrong, "--out", tmp_path / "out", "--steps", 150, *OPTIONS).exit_code == 0
+    assert load_bundle(tmp_path / "out").checksum == load_bundle(bundle).checksum
+    assert "- rejected: 50.0% of 20 good images" in (tmp_path / "out/CARD.md").read_text()
+
+
+def test_a_limit_that_no_network_meets_is_refused_before_training(data, linesift, tmp_path):
+    result = linesift("train", data, "--out", tmp_path, "--net", "tiny", "--max-ms", 0.001)
+    assert result.exit_code == 2 and "the quickest choice takes" in result.stderr
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_limit_that_is_met_is_on_the_card(data, linesift, tmp_path):
+    assert linesift("train", data, "--out", tmp_path, "--from-scratch", "--max-ms", 9000, "--steps", 2).exit_code == 0
+    card = (tmp_path / "CARD.md").read_text()
+    assert "| a frame " in card and "--net small --scale 1 --no-level --mirrors h,v" in card
 
 
 def test_a_bundle_judges_only_what_it_was_made_for(bundle):
