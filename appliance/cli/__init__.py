@@ -22,6 +22,7 @@ GROUPS = {
         "check": "Validate a station file, its model and its timing budget.",
         "install": "Install the stations as systemd services.",
         "io": "Read a station's inputs and pulse its outputs, out of service.",
+        "setup": "Show a line's live picture in a browser, and capture parts.",
         "calibrate": "Find the cage's strips and scale from a picture of a gauge pin.",
         "record": "Save frames from a line's camera.",
         "replay": "Judge recorded frames again.",
@@ -57,7 +58,7 @@ COMMANDS = [name for group in GROUPS.values() for name in group]
 _MODULES = {
     "run": ["run", "order", "status", "page", "safe"],
     "commission": ["init", "check", "install", "io", "bench"],
-    "samples": ["calibrate", "record", "replay", "challenge"],
+    "samples": ["setup", "calibrate", "record", "replay", "challenge"],
     "learn": ["teach", "threshold", "train", "refine", "wrap"],
     "models": ["eval", "detect", "shadow", "promote", "rollback"],
     "radar": ["image", "import", "channels", "adapter"],

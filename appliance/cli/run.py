@@ -166,7 +166,7 @@ WAIT_S = 30
 
 @click.command()
 @click.argument("file", type=click.Path(path_type=Path), metavar="STATION.yaml")
-@click.option("--screen", help="Which page: operator, person, review, journal or audit.")
+@click.option("--screen", help="Which page: operator, person, review, setup, journal or audit.")
 @click.option("--launcher", type=click.Path(path_type=Path), help="Write a private HTML file that signs a browser in.")
 @click.option("--look-only", is_flag=True, help="Give the launcher the viewer's token, as the person's screen has.")
 @json_option

@@ -1,9 +1,11 @@
-"""The commands that commission a station with real parts: `calibrate`, `record`, `replay` and `challenge`."""
+"""The commands that commission a station with real parts: `setup`, `calibrate`, `record`, `replay` and `challenge`."""
 
 import json
+import signal
 import sys
 import time
 from collections import Counter
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -64,9 +66,44 @@ _SECONDS = click.FloatRange(0, min_open=True)
 
 @click.command()
 @click.argument("station", type=click.Path(path_type=Path))
+@click.option("--every", type=click.FloatRange(0.02, 600), default=0.25, metavar="SECONDS", help="Fire the camera.")
+@click.option("--triggered", is_flag=True, help="Do not fire the camera: wait for its own trigger.")
+@click.option("--job", metavar="NAME|NUMBER", help="Take this job's exposure and subject. [default: the file's]")
+@json_option
+def setup_command(station: Path, every: float, triggered: bool, job: str | None, as_json: bool) -> None:
+    """Serve the set-up page with a line's camera alone, until Ctrl-C. A running line has that page already.
+
+    The page shows the live picture, its exposure and its focus, and captures parts for 'linesift teach'. No output is
+    touched, no bundle is needed, and nothing passes.
+    """
+    from appliance.stations.table import load_for_service, naming
+
+    config = load_for_service(station)
+    from appliance.stations.line.settings import StationFile
+    from appliance.stations.line.setup.camera_only import CamerasAlone
+    from appliance.web.tokens import read_tokens, token_path
+
+    if not isinstance(config, StationFile):
+        raise InputError(f"{station}: is a {config.kind} station, which has no camera. Give a line's station file.")
+    if not config.web.enabled:
+        raise InputError(f"{station}: web.enabled is false, so there is no page. Remove that line.")
+
+    def announce(address: str) -> None:
+        token = read_tokens(token_path(config.web, config.journal.path)).operator
+        text = f"address:         {address}/setup\noperator token:  {token}\nCtrl-C ends the set-up."
+        click.echo(json.dumps({"address": f"{address}/setup", "operator_token": token}) if as_json else text)
+
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    click.get_current_context().call_on_close(lambda: signal.signal(signal.SIGTERM, before))
+    with naming(station), suppress(KeyboardInterrupt):
+        CamerasAlone(station, config, config.job_number(job), None if triggered else every).serve(announce)
+
+
+@click.command()
+@click.argument("station", type=click.Path(path_type=Path))
 @click.option("--out", required=True, type=click.Path(file_okay=False, path_type=Path), help="A new or empty folder.")
 @click.option("--frames", type=click.IntRange(1, 1_000_000), default=100, help="Stop after this many, or on Ctrl-C.")
-@click.option("--every", type=_SECONDS, metavar="SECONDS", help="Fire the camera, where no wire does.")
+@click.option("--every", type=_SECONDS, metavar="SECONDS", help="Fire the camera, and ignore its trigger wire.")
 @click.option("--wait", type=_SECONDS, default=60, metavar="SECONDS", help="Stop when no frame has come for this long.")
 @click.option("--job", metavar="NAME|NUMBER", help="Take this job's exposure and bundle. [default: the file's]")
 @click.option("--phantom", is_flag=True, help="Save one scan from a kiosk whose maintenance switch is on.")
@@ -113,8 +150,9 @@ def record_command(
         raise InputError("--scans goes with --phantom. For a line, give --frames.")
     from appliance.io.recording import write_index
     from appliance.runtime.overrides import in_force
-    from appliance.stations.line.recorder import capture, inspect_takes
+    from appliance.stations.line.recorder import FrameWarnings, capture, inspect_takes
     from appliance.stations.line.settings import StationFile
+    from appliance.stations.line.setup.measure import FrameMeter
     from appliance.vision.inspector import ImageInspector
 
     if not isinstance(config, StationFile):
@@ -124,9 +162,11 @@ def record_command(
     with naming(station):
         number = config.job_number(job)
         chosen = in_force(config).numbered(number)
-        source = config.camera.open()
+        warnings = FrameWarnings(FrameMeter(chosen), out)
+        source = (config.camera.untriggered() if every else config.camera).open()
         source.expose(chosen.exposure_us)
-        takes = capture(source, out, frames, wait, every or (None if source.has_identity else 1))
+        takes = capture(source, out, frames, wait, every or (None if source.has_identity else 1), warnings.check)
+    doubtful = warnings.counts()
     try:
         if chosen.model:
             inspector = ImageInspector(chosen, chosen.views, config.threads)
@@ -139,7 +179,15 @@ def record_command(
     write_index(out, (take.model_copy(update={"job": number}) for take in takes))
     saved = sum(take.file is not None for take in takes)
     summary = {"out": str(out), "frames": saved, "lost": len(takes) - saved, "judged": takes[0].verdict is not None}
-    click.echo(json.dumps(summary) if as_json else f"{saved} frames are in {out}, and {len(takes) - saved} were lost.")
+    text = f"{saved} frames are in {out}, and {len(takes) - saved} were lost."
+    click.echo(json.dumps(summary | {"warnings": doubtful}) if as_json else text)
+    if doubtful:
+        kinds = ", ".join(f"{count} {name}" for name, count in doubtful.items())
+        click.echo(
+            f"warning: {sum(doubtful.values())} of the {saved} frames are unfit to teach from: {kinds}. "
+            f"'linesift setup {station}' shows the camera's live picture.",
+            err=True,
+        )
 
 
 def _await_phantom(number: int, every: float | None) -> None:

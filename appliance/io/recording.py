@@ -16,6 +16,8 @@ from appliance.records import Verdict
 
 INDEX = "recording.jsonl"
 FRAMES = "frames"
+AREA = "area.yaml"
+"""In a folder of captures: the `region` and `mask` that were drawn on the set-up page."""
 MAX_INDEX_BYTES = 256 << 20
 
 
@@ -30,6 +32,7 @@ class Take(BaseModel):
     job: int | None = None
     verdict: Verdict | None = None
     score: float | None = None
+    warning: str = ""
 
     @field_validator("file")
     @classmethod

@@ -6,7 +6,11 @@
 - A cage's boxes are drawn on the frame. Each goes to every view that shows its place, since neighbouring views overlap.
 """
 
+import io
+import itertools
 import logging
+import tempfile
+import zipfile
 import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -16,7 +20,7 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from appliance.errors import InputError
-from appliance.images import marked, read_image
+from appliance.images import files_under, marked, read_image
 from appliance.io.recording import FRAMES, Take, write_index
 from appliance.journal.image_store import Boxes, KeptImage
 from appliance.learn.datasets.folder import VALIDATION_EVERY, write_origin
@@ -30,6 +34,7 @@ from appliance.vision.settings import BINNING, VIEWS, CageViews, Views, WholeVie
 
 log = logging.getLogger(__name__)
 
+ZIPPED = "reviewed"
 LEAST_COLUMNS = 1.5
 """A narrower sliver at a neighbouring view's edge gets no box."""
 _VIEWS: TypeAdapter[CageViews | WholeViews] = TypeAdapter(Views)
@@ -45,9 +50,7 @@ def write_labelled(reviewed: Sequence[KeptImage], out: Path) -> dict[str, int]:
 
 def write_labelled_items(reviewed: Sequence[KeptImage], out: Path) -> Iterator[str]:
     """Yields each item's split, or "left_out", once its files are written. No file is opened twice."""
-    if len(origins := {_origin(kept) for kept in reviewed}) > 1:
-        raise InputError("the reviews differ in subject, scale or sensor. Export one job, lot or period at a time.")
-    write_origin(out, origins.pop())
+    write_origin(out, common_origin(reviewed))
     classes: set[str] = set()
     names: dict[str, list[str]] = {"train": [], "val": []}
     for kept, split in zip(reviewed, _splits(reviewed), strict=True):
@@ -65,6 +68,40 @@ def write_labelled_items(reviewed: Sequence[KeptImage], out: Path) -> Iterator[s
     _write_lines(out / "classes.txt", sorted(classes))
     for split in (split for split in names if names[split]):
         _write_lines(out / split / "ImageSets" / "Main" / f"{split}.txt", names[split])
+
+
+def zipped_labelled(reviewed: Sequence[KeptImage]) -> Iterator[bytes]:
+    """The folder of `write_labelled` as a ZIP file, in pieces. One item at a time is on the disk, or in memory."""
+    stream = _Stream()
+    with tempfile.TemporaryDirectory(prefix="linesift-") as scratch, zipfile.ZipFile(stream, "w") as archive:
+        for _ in itertools.chain(write_labelled_items(reviewed, Path(scratch, ZIPPED)), ["the lists of names"]):
+            for file in files_under(Path(scratch)):
+                archive.write(file, file.relative_to(scratch))
+                file.unlink()
+            yield from stream.drain()
+    yield from stream.drain()
+
+
+class _Stream(io.RawIOBase):
+    """It cannot seek, so a ZIP file is written to it strictly in order."""
+
+    def __init__(self) -> None:
+        self._written = bytearray()
+
+    def write(self, data: bytes) -> int:  # type: ignore[override]
+        self._written += data
+        return len(data)
+
+    def drain(self) -> Iterator[bytes]:
+        if piece := bytes(self._written):
+            self._written.clear()
+            yield piece
+
+
+def common_origin(reviewed: Sequence[KeptImage]) -> Origin:
+    if len(origins := {_origin(kept) for kept in reviewed}) > 1:
+        raise InputError("the reviews differ in subject, scale or sensor. Export one job, lot or period at a time.")
+    return origins.pop()
 
 
 def write_frames(images: Sequence[KeptImage], out: Path) -> dict[str, int]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from appliance.vision.settings import CONTRAST, Polygon, Quality, Region, WholeViews
 
-_BLACK, _WHITE = 4, 254
+_BLACK, WHITE = 4, 254
 _LEAST_SHARE = 0.005
 
 
@@ -40,7 +40,7 @@ def check_exposure(strip: np.ndarray, background: float, quality: Quality, view:
 def no_part(background: float, view: int) -> Unusable:
     if background < _BLACK:
         return Unusable(f"dark: view {view} is black; check the lamp, the strobe and the lens cap")
-    if background > _WHITE - CONTRAST:
+    if background > WHITE - CONTRAST:
         return Unusable(f"blown out or empty: view {view} is white; check the exposure and the trigger")
     return Unusable(f"empty: no part in view {view}; check the trigger's delay and that the lamp fires")
 
@@ -51,7 +51,7 @@ def mean_level(counts: np.ndarray) -> float:
 
 def white_share(counts: np.ndarray, gain: float = 1.0) -> float:
     """The share of a histogram that is white, or would be under `gain` times the light."""
-    return float(counts[round(_WHITE / gain) :].sum() / counts.sum())
+    return float(counts[round(WHITE / gain) :].sum() / counts.sum())
 
 
 def check_levels(counts: np.ndarray, quality: Quality, view: int) -> None:
@@ -75,7 +75,7 @@ def whole_measures(pixels: np.ndarray, dark_level: int) -> dict[str, float]:
     counts = cv2.calcHist([grey], [0], None, [256], [0, 256]).ravel() / grey.size
     return {
         "min_lit": counts[dark_level + 1 :].sum(),
-        "max_saturated": counts[_WHITE:].sum(),
+        "max_saturated": counts[WHITE:].sum(),
         "min_contrast": cv2.meanStdDev(cv2.blur(grey.astype(np.float32), (5, 5)))[1].item(),
         "min_sharpness": cv2.meanStdDev(cv2.Laplacian(grey, cv2.CV_32F))[1].item(),
     }

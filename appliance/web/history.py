@@ -24,7 +24,7 @@ from appliance.journal.image_store import ImageStore, KeptImage
 from appliance.journal.reader import Event, JournalReader, Record, Search
 from appliance.records import Box, Verdict
 from appliance.settings import Settings
-from appliance.web.requests import ItemRequest, Signed, body, place, query
+from appliance.web.requests import Id, ItemRequest, Signed, body, place, query
 
 # The routes of the past: search, export and the audit trail.
 #
@@ -91,9 +91,7 @@ def history_routes(journal: Path, pictured: bool) -> list[Route]:
 
     async def export(request: Request) -> Response:
         terms = query(request, _Exported)
-        if not exports.available_tokens:
-            raise HTTPException(429, f"{EXPORTS_AT_ONCE} exports are running. Try again when one has ended.")
-        return _Export(_csv(journal, terms), exports)
+        return _Download(_csv(journal, terms), exports, "journal.csv", "text/csv")
 
     return [
         Route("/api/items", items),
@@ -139,23 +137,25 @@ def _page(name: str, find: Callable[[Search, int], Iterable[Record | Event]], te
     return {name: [plain(row) for row in reversed(rows)], "older": older and older.isoformat("T", "milliseconds")}
 
 
-def _csv(journal: Path, terms: _Exported) -> Generator[str, None, None]:
+def _csv(journal: Path, terms: _Exported) -> Generator[bytes, None, None]:
     with JournalReader(journal) as reader:
         rows = reader.accounts(terms.search())
         lines = csv_lines(rows, semicolons=terms.semicolons, dimensions=reader.dimension_names())
         while text := "".join(islice(lines, CHUNK_LINES)):
-            yield text
+            yield text.encode()
 
 
-class _Export(StreamingResponse):
+class _Download(StreamingResponse):
     """Reads on one thread of its own, as SQLite demands. A failure midway cuts the download short of its last chunk."""
 
-    def __init__(self, chunks: Generator[str, None, None], exports: CapacityLimiter):
+    def __init__(self, chunks: Generator[bytes, None, None], exports: CapacityLimiter, name: str, media_type: str):
+        if not exports.available_tokens:
+            raise HTTPException(429, f"{exports.total_tokens} exports are running. Try again when one has ended.")
         self._chunks = chunks
         self._exports = exports
         self._thread = ThreadPoolExecutor(1, "export")
-        self._text = ""
-        super().__init__(self._rest(), 200, {"Content-Disposition": 'attachment; filename="journal.csv"'}, "text/csv")
+        self._chunk = b""
+        super().__init__(self._rest(), 200, {"Content-Disposition": f'attachment; filename="{name}"'}, media_type)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
@@ -167,11 +167,11 @@ class _Export(StreamingResponse):
             self._thread.shutdown(wait=False)
 
     async def _read(self) -> None:
-        self._text = await asyncio.wrap_future(self._thread.submit(next, self._chunks, ""))
+        self._chunk = await asyncio.wrap_future(self._thread.submit(next, self._chunks, b""))
 
-    async def _rest(self) -> AsyncIterator[str]:
-        while self._text:
-            yield self._text
+    async def _rest(self) -> AsyncIterator[bytes]:
+        while self._chunk:
+            yield self._chunk
             await self._read()
 
 
@@ -186,6 +186,15 @@ class _Which(Settings):
     lot: str | None = Field(None, max_length=256)
     before: str | None = Field(None, pattern=r"^[0-9]{1,18}-[0-9]{1,18}$")
     last: int = Field(50, ge=1, le=200)
+
+
+class _Labelled(Settings):
+    """With `check`, the reply only says whether the export would begin."""
+
+    lot: _Word | None = None
+    job: Id | None = None
+    since: _Moment | None = None
+    check: bool = False
 
 
 class _Item(ItemRequest):
@@ -207,6 +216,7 @@ class _Reviewed(Signed):
 
 def review_routes(journal: Path) -> list[Route]:
     saving = asyncio.Lock()
+    exports = CapacityLimiter(EXPORTS_AT_ONCE)
 
     async def ask(question: Callable[[ImageStore], T]) -> T:
         def opened() -> T:
@@ -248,8 +258,15 @@ def review_routes(journal: Path) -> list[Route]:
         left_out = await run_in_threadpool(_why_left_out, kept)
         return JSONResponse(_facts(kept) | {"replaced": _facts(before)["review"], "left_out": left_out})
 
+    async def export(request: Request) -> Response:
+        which = query(request, _Labelled)
+        reviewed = await ask(lambda store: _exportable(store, which))
+        download = _Download(_zipped(reviewed), exports, "reviewed.zip", "application/zip")
+        return JSONResponse({"items": len(reviewed)}) if which.check else download
+
     return [
         Route("/api/kept", newest),
+        Route("/api/kept.zip", export),
         Route("/api/kept/{epoch}/{item}", one),
         Route("/api/kept/{epoch}/{item}/frame", picture),
         Route("/api/kept/{epoch}/{item}/views/{view}", picture),
@@ -261,6 +278,22 @@ def _why_left_out(kept: KeptImage) -> str:
     from appliance.learn.exports import why_left_out  # Not at the start, since it loads the cage's compiled code.
 
     return why_left_out(kept)
+
+
+def _exportable(store: ImageStore, which: _Labelled) -> list[KeptImage]:
+    from appliance.learn.exports import common_origin
+
+    reviewed = store.search(Search(lot=which.lot, since=which.since), reviewed=True, job=which.job)
+    if not reviewed:
+        raise HTTPException(404, "no such picture has been reviewed. Review some first, or choose another lot or job.")
+    common_origin(reviewed)
+    return reviewed
+
+
+def _zipped(reviewed: list[KeptImage]) -> Generator[bytes, None, None]:
+    from appliance.learn.exports import zipped_labelled
+
+    yield from zipped_labelled(reviewed)
 
 
 def _image_page(store: ImageStore, which: _Which) -> dict[str, Any]:

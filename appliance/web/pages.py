@@ -10,7 +10,7 @@ from starlette.staticfiles import StaticFiles
 STATIC = Path(__file__).with_name("static")
 _RECORDS = {"/journal": "journal", "/audit": "audit"}
 BY_KIND = {
-    "line": {"/": "line", "/review": "review", **_RECORDS},
+    "line": {"/": "line", "/review": "review", "/setup": "setup", **_RECORDS},
     "baggage": {"/": "baggage", "/review": "review", **_RECORDS},
     "kiosk": {"/": "operator", "/operator": "operator", "/person": "person", **_RECORDS},
 }

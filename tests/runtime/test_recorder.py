@@ -8,11 +8,13 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 
+import cv2
 import numpy as np
 import pytest
 import yaml
 
 from appliance.images import read_image
+from appliance.io.recording import read_recording
 from appliance.learn.datasets.folder import read_origin
 from appliance.sim.cartridges.parts import Cartridges, Mark
 from appliance.sim.rig import free_port
@@ -115,3 +117,12 @@ def test_a_damaged_index_is_refused_at_its_line(linesift, recorded, tmp_path, li
         index.write(line)
     result = linesift("replay", recorded / "line.yaml", tmp_path)
     assert result.exit_code == 2 and "recording.jsonl:6" in result.stderr
+
+
+def test_black_burnt_out_and_blurred_frames_are_named_with_no_bundle(linesift, tmp_path, frames):
+    good = frames[0]
+    spoilt = [np.zeros_like(good), cv2.multiply(good, 3), cv2.GaussianBlur(good, (0, 0), 3)]
+    result = record(linesift, tmp_path, [good, *spoilt], model="")
+    assert json.loads(result.stdout)["warnings"] == {"dark": 1, "blown out": 1, "blurred": 1}
+    assert "3 of the 4 frames are unfit to teach from" in result.stderr
+    assert [take.warning[:4] for take in read_recording(tmp_path / "takes")] == ["", "dark", "blow", "blur"]

@@ -53,7 +53,7 @@ class Browser:
         self.wait(lambda: self.find(selector).is_enabled() and self.find(selector).click() is None)
 
     def drag(self, start, end):
-        """On the review's picture, in its own pixels."""
+        """On the review's or the set-up's picture, in its own pixels."""
         scale, x, y = self.each("#canvas", "((m) => [m.a, m.e, m.f])(node.getScreenCTM())")[0]
         hand = webdriver.ActionChains(self.driver, duration=0)
         pointer = hand.w3c_actions.pointer_action

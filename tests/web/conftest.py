@@ -3,6 +3,7 @@ import threading
 import time
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from functools import partial
 
 import httpx
 import pytest
@@ -12,6 +13,7 @@ from appliance.journal.settings import JournalSettings
 from appliance.journal.writer import Journal
 from appliance.messages import ItemResult, Reply, Status
 from appliance.records import InspectionResult, Result, Verdict
+from appliance.stations.line.setup import open_page
 from appliance.vision.settings import WholeViews
 from appliance.web.server import Server
 from appliance.web.settings import WebSettings
@@ -23,6 +25,7 @@ class Station:
     """A real server and journal, with a thread in place of the inspection loop."""
 
     def __init__(self, kind, folder, **web):
+        self.file = folder / "station.yaml"
         self.settings = WebSettings(**{"port": 0} | web)
         self.journal_settings = JournalSettings(path=folder / "journal.db", reserve_mb=1)
         self.journal = Journal(self.journal_settings, "cell-1", kind, "{}")
@@ -38,7 +41,8 @@ class Station:
         threading.Thread(target=self._beat, daemon=True).start()
 
     def start(self):
-        self.server = Server(self.settings, self.live.kind, self.live.name, self.journal_settings, self._order)
+        setup = partial(open_page, self.file) if self.live.kind == "line" else None
+        self.server = Server(self.settings, self.live.kind, self.live.name, self.journal_settings, self._order, setup)
         self.address = self.server.address
         self.port = int(self.address.rpartition(":")[2])
         self.settings = self.settings.model_copy(update={"port": self.port})

@@ -9,9 +9,11 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from appliance.journal.disk import Beside
 from appliance.messages import Held
 from appliance.records import Finding
 from appliance.sim.running import Running
+from appliance.web.tokens import read_tokens
 from tests.web.browser import Browser
 from tests.web.conftest import Station
 
@@ -29,6 +31,12 @@ def line(browser, folder, save):
         browser.open(plant.page + "/review")
         browser.find(".close-up")
         save("review")
+        browser.open(f"{plant.page}/setup#token={read_tokens(Beside.TOKEN.of(plant.journal)).operator}")
+        browser.find("#marks .outline")
+        browser.click("#good")
+        browser.shows("#progress", "Captured")
+        time.sleep(5)  # The answer fades.
+        save("setup")
         browser.open(plant.page)
         browser.shows("#state", "Running")
     browser.shows("#state", "Station lost")

@@ -1,13 +1,16 @@
 import csv
 import io
 import time
+import zipfile
 from datetime import datetime
 
 import cv2
 import numpy as np
 import pytest
 
+from appliance.images import files_under
 from appliance.journal.formats import moment
+from appliance.learn.datasets.folder import read_folder
 from appliance.records import Finding
 from appliance.web.status_cache import MAX_CLASSES
 from tests.waiting import wait
@@ -133,3 +136,23 @@ def test_the_command_shows_a_whole_lot_and_says_what_a_review_replaces_or_loses(
     assert not linesift("journal", line.journal.path, "--review", "1-1", "--as", "pass").stderr
     notes = linesift("journal", line.journal.path, "--review", "1-1", "--as", "reject").stderr
     assert "replaces the review as pass" in notes and "a reject with no box" in notes
+
+
+def test_the_reviewed_pictures_download_as_the_folder_that_the_command_writes(station, linesift, tmp_path):
+    line = station()
+    assert line.client.get("/api/kept.zip").status_code == 404
+    dent, noise = Finding("dent", 0.9, (10, 10, 30, 30)), np.random.default_rng(0)
+    for item in range(1, 7):
+        line.show(lot="A" if item < 6 else "B")
+        line.keep(line.judge("reject", dent, reason="dent", pixels=noise.integers(0, 255, (60, 80), np.uint8)))
+        review = {"verdict": "reject" if item % 2 else "pass"}
+        line.client.post(f"/api/kept/1/{item}/review", headers=line.operator, json=review).raise_for_status()
+    line.settle()
+    assert line.client.get("/api/kept.zip?lot=A&check=true").json() == {"items": 5}
+    zipfile.ZipFile(io.BytesIO(line.client.get("/api/kept.zip?lot=A").content)).extractall(tmp_path / "page")
+    linesift("journal", line.journal.path, "--lot", "A", "--export", tmp_path / "command/reviewed")
+    page, command = (
+        {file.relative_to(root): file.read_bytes() for file in files_under(root)}
+        for root in (tmp_path / "page", tmp_path / "command")
+    )
+    assert page == command and len(read_folder(tmp_path / "page/reviewed")) == 5

@@ -1,11 +1,13 @@
 """The journal's, the audit trail's and the review's pages, in a real browser."""
 
+import shutil
 import time
 from datetime import datetime, timedelta
 
 import pytest
 from selenium.webdriver.support.select import Select
 
+from appliance.learn.datasets.folder import read_folder
 from tests.web.test_pages import DENT, GREY, signed_in
 
 pytestmark = pytest.mark.slow
@@ -123,3 +125,18 @@ def test_a_slip_draws_nothing_any_corner_can_be_pulled_and_no_box_is_explained(b
     assert review_of(line, 1) is None
     browser.click("dialog .primary")
     browser.shows("#answer.bad", "the export will leave it out")
+
+
+def test_reviews_are_exported_for_training(browser, station, tmp_path):
+    line = station()
+    line.keep(line.judge("reject", DENT, reason="dent", pixels=GREY))
+    browser.open(signed_in(line, "/review"))
+    browser.click("#export")
+    browser.click("dialog .primary")
+    browser.shows("dialog .problem", "no such picture has been reviewed")
+    browser.click("dialog [type=button]")
+    browser.click("#bad")
+    browser.shows("#answer", "is saved")
+    browser.click("#export")
+    shutil.unpack_archive(browser.download("dialog .primary", tmp_path / "reviewed.zip"), tmp_path)
+    assert [sample.labels for sample in read_folder(tmp_path / "reviewed")] == [(("dent", (100, 100, 200, 200)),)]

@@ -90,6 +90,9 @@ class AravisSettings(SourceSettings):
             return "camera.features names no PixelFormat, so the camera gives grey. Add one, such as BayerRG8"
         return f"the camera gives {name}. Set a colour PixelFormat, such as BayerRG8" * name.lower().startswith("mono")
 
+    def untriggered(self) -> Self:
+        return self.model_copy(update={"trigger": "software", "edge": "rising"})
+
     def check(self, width: int | None, height: int | None) -> list[str]:
         if not self.host:
             return []

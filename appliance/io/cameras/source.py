@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import ClassVar, Protocol
+from typing import ClassVar, Protocol, Self
 
 from pydantic import Field
 
@@ -56,6 +56,10 @@ class SourceSettings(Settings):
     def grey_because(self) -> str:
         """Why it is known to give no colour. Blank if it gives colour, or if only a frame can tell."""
         return ""
+
+    def untriggered(self) -> Self:
+        """These settings, for a camera that takes a picture at each `fire` even if it has a trigger wire."""
+        return self
 
     def check(self, width: int | None, height: int | None) -> list[str]:
         """Lines for `linesift check`, given the frame size under `views`. Raises InputError if this box is unfit."""

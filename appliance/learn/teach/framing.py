@@ -15,8 +15,8 @@ from appliance.vision.detect.framing import (
     Locator,
     Overview,
     blobs,
-    border,
     edges,
+    faintest_level,
     rings,
     scene_of,
     turn_from,
@@ -26,7 +26,7 @@ from appliance.vision.settings import WholeViews
 
 # Learns from good pictures whether their part can be found, and whether turning and cropping it helps.
 
-_LEAST_LEVEL, _LEVELS = 12, 5
+_LEVELS = 5
 _LEAST_AREA, _MOST_AREA = 0.01, 0.85
 _MOST_AREA_CHANGE = 1.35
 _NEARLY_AS_STEADY = 1.5
@@ -47,8 +47,7 @@ def learn_locator(scenes: Sequence[Overview]) -> Locator | None:
     """None unless nearly every picture shows one part, of one size, on a plain background."""
     if len({scene.contrast.shape for scene in scenes}) != 1:
         return None
-    clutter = float(np.median([np.quantile(border(scene.contrast), 0.9) for scene in scenes]))
-    faintest = max(_LEAST_LEVEL, 2.5 * clutter)
+    faintest = faintest_level(scenes)
     level, area = _level(scenes, faintest)
     if not _LEAST_AREA < area < _MOST_AREA:
         return None

@@ -17,6 +17,7 @@ import numpy as np
 
 from appliance.errors import InputError
 from appliance.images import read_image
+from appliance.io.recording import AREA
 from appliance.learn.datasets.folder import read_origin, read_unheld
 from appliance.learn.datasets.sample import Sample, listing
 from appliance.learn.datasets.splits import unsorted_folders
@@ -24,6 +25,7 @@ from appliance.learn.teach.framing import FrameChecks, first_framing
 from appliance.learn.teach.marks import is_view
 from appliance.learn.teach.method import Example, some_of
 from appliance.progress import progress
+from appliance.settings import load_yaml
 from appliance.vision.cage.appearance import cage_for
 from appliance.vision.cage.surface import Surface
 from appliance.vision.detect.bundle import Origin
@@ -78,13 +80,25 @@ def read_training_set(
         origin = origin.model_copy(update={"sensor": sensor, "mm_per_px": views.view_mm_per_px or origin.mm_per_px})
     if isinstance(views, WholeViews) and sensor == "cage":
         views = None  # such a station hands frames or views on to the bundle as they are
-    whole = views if isinstance(views, WholeViews) else WholeViews()
+    whole = _with_drawn_area(folder, views if isinstance(views, WholeViews) else WholeViews())
     found = _of_the_cage(probes, origin, views, stated.get("mm_per_px"))
     if found is None:
         found = _of_whole_pictures(folder, probes, origin)
         found.framing = first_framing(_readable(some_of(good_samples, _POSE_PROBES)), whole, patches)
     _fill(found, folder, samples, FrameChecks(whole))
     return found
+
+
+def _with_drawn_area(folder: Path, views: WholeViews) -> WholeViews:
+    """A station refuses a bundle that was taught with another region or mask than its file states."""
+    file = folder / AREA
+    if not file.is_file():
+        return views
+    drawn = load_yaml(file, WholeViews)
+    if (views.region or views.mask) and (views.region, views.mask) != (drawn.region, drawn.mask):
+        raise InputError(f"{file}: differs from the station file's 'region' and 'mask'. Remove one of the two.")
+    log.info("from %s: region %s, and %d masked areas", file, list(drawn.region or ()) or "all", len(drawn.mask))
+    return views.model_copy(update={"region": drawn.region, "mask": drawn.mask})
 
 
 def _is_bad(part: Part) -> bool:

@@ -10,6 +10,7 @@ from appliance.runtime.station import Station
 from appliance.stations import images
 from appliance.stations.line.driver import LineDriver
 from appliance.stations.line.settings import StationFile
+from appliance.stations.line.setup import open_page
 from appliance.vision import inspector as vision
 from appliance.vision.frame_checks import Repeats
 from appliance.vision.inspector import ImageInspector
@@ -122,6 +123,7 @@ KIND: StationKind[StationFile, ImageInspector] = StationKind(
     check_shadow=lambda config: images.open_candidate(config).name,
     driver=open_driver,
     image_sidecars=images.image_sidecars,
+    setup_page=lambda file: partial(open_page, file),
     has_numbered_jobs=True,
     drift_may_fault=True,
 )

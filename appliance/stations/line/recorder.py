@@ -6,7 +6,9 @@ import queue
 import shutil
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,6 +20,7 @@ from appliance.io.recording import FRAMES, INDEX, Take, view_name
 from appliance.learn.datasets.folder import read_origin, write_origin
 from appliance.progress import progress
 from appliance.records import Frame, InspectionResult
+from appliance.stations.line.setup.measure import FrameMeter
 from appliance.vision.cage.surface import Surface
 from appliance.vision.detect.bundle import Origin
 from appliance.vision.frame_checks import Unusable
@@ -32,7 +35,39 @@ SPARE_BYTES = 512 << 20
 OVERRUN = "the disk was too slow to record this frame"
 
 
-def capture(source: FrameSource, out: Path, frames: int, patience_s: float, fire_s: float | None) -> list[Take]:
+class FrameWarnings:
+    """Gives each saved frame its `warning` on a thread of its own, and logs the first of each kind at once."""
+
+    def __init__(self, meter: FrameMeter, folder: Path) -> None:
+        self._meter = meter
+        self._folder = folder
+        self._thread = ThreadPoolExecutor(1, "warnings")
+        self._checks: list[Future[None]] = []
+        self._counts: Counter[str] = Counter()
+
+    def check(self, take: Take) -> None:
+        if take.file:
+            self._checks.append(self._thread.submit(self._check, take, self._folder / take.file))
+
+    def counts(self) -> dict[str, int]:
+        """Frames by the name of their warning, such as `dark`. Ctrl-C leaves the rest unchecked."""
+        with suppress(KeyboardInterrupt):
+            for check in progress(self._checks, "checking", "frame"):
+                check.result()
+        self._thread.shutdown(cancel_futures=True)
+        return dict(self._counts)
+
+    def _check(self, take: Take, file: Path) -> None:
+        take.warning = self._meter.measure(read_image(file)).warning
+        if name := take.warning.partition(":")[0]:
+            if name not in self._counts:
+                log.warning("warning: %s: %s", file, take.warning)
+            self._counts[name] += 1
+
+
+def capture(
+    source: FrameSource, out: Path, frames: int, patience_s: float, fire_s: float | None, saved: Callable[[Take], None]
+) -> list[Take]:
     """Save `frames` exposures, or as many as come before Ctrl-C, a full disk or `patience_s` with none."""
     events: queue.Queue[SourceEvent] = queue.Queue()
 
@@ -60,6 +95,7 @@ def capture(source: FrameSource, out: Path, frames: int, patience_s: float, fire
                     continue
                 takes.append(_save(event, out, len(takes) + 1, started, state.simulated))
                 deadline = time.monotonic() + patience_s
+                saved(takes[-1])
                 bar.update()
                 if shutil.disk_usage(out).free < SPARE_BYTES:
                     log.warning("%s: the disk is nearly full, so the recording ends here", out)

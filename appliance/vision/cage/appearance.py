@@ -12,7 +12,7 @@ from appliance.vision.settings import MAX_SIDE, MIN_STRIP, VIEWS, Appearance, Ca
 
 MUCH_SATURATED = 0.1
 """If this share of a part is white, a stain can hide in it."""
-_ANY = Quality(min_level=0, max_saturated=1, max_edge_px=8)
+ANY_QUALITY = Quality(min_level=0, max_saturated=1, max_edge_px=8)
 _TEACHABLE = Quality(min_level=20, max_saturated=0.7, max_edge_px=5)
 """Past these, no set-up shows a defect."""
 _CONTRASTS = (3, 5, 8, 14, 24, 40)
@@ -57,7 +57,9 @@ def _polished_look(probes: Sequence[np.ndarray], layout: CageViews) -> Appearanc
     """With the highest contrast that loses nearly nothing of the part, and that is a step clear of the background."""
     dark_px = _MOST_DARK * layout.width * layout.height / layout.across
     looks = [Appearance(polished=True, contrast=contrast, dark_px=dark_px) for contrast in _CONTRASTS]
-    found = {look: _silhouettes(probes, layout.model_copy(update={"quality": _ANY, "look": look})) for look in looks}
+    found = {
+        look: _silhouettes(probes, layout.model_copy(update={"quality": ANY_QUALITY, "look": look})) for look in looks
+    }
     most = max(map(len, found.values()))
     if 2 * most <= len(probes):
         return None

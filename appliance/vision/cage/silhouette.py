@@ -323,6 +323,13 @@ def upright(pixels: np.ndarray, base: str) -> np.ndarray:
     return np.ascontiguousarray(cv2.flip(grey, 0) if base in ("top", "left") else grey)
 
 
+def as_sent(x: np.ndarray, y: np.ndarray, cage: CageViews) -> tuple[np.ndarray, np.ndarray]:
+    """Where points of the upright frame lie in the frame as the camera sent it."""
+    if cage.base in ("top", "left"):
+        y = (cage.height if cage.base == "top" else cage.width) - y
+    return (y, x) if cage.base in ("left", "right") else (x, y)
+
+
 def find(frame: np.ndarray, cage: CageViews) -> Silhouette:
     look = cage.look
     traces = (

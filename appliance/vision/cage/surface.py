@@ -10,7 +10,7 @@ import numpy as np
 
 from appliance.records import Box, Detection, Finding
 from appliance.vision.cage.gauging import band, misfit, profiles
-from appliance.vision.cage.silhouette import Silhouette, find, upright
+from appliance.vision.cage.silhouette import Silhouette, as_sent, find, upright
 from appliance.vision.cage.unroll import (
     KNEE,
     MARGIN,
@@ -190,10 +190,7 @@ class Surface:
         """Where a box of a view lies in the frame as the camera sent it."""
         x0, y0, x1, y1 = box
         x, y = self.in_upright_frame(view, np.array([x0, x0, x1, x1]), np.array([y0, y1, y0, y1]))
-        if self.cage.base in ("top", "left"):
-            y = (self.cage.height if self.cage.base == "top" else self.cage.width) - y
-        if self.cage.base in ("left", "right"):
-            x, y = y, x
+        x, y = as_sent(x, y, self.cage)
         return float(x.min()), float(y.min()), float(x.max()), float(y.max())
 
 

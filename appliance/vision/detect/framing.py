@@ -1,6 +1,7 @@
 """From a camera's picture to the one that a taught bundle judges: region, part, size and sharpness."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import cv2
@@ -18,6 +19,7 @@ SMALL = 192
 """The longer side of the picture in which the part is found."""
 RINGS, SPOKES = 16, 128
 _BORDER = 3
+_LEAST_LEVEL = 12
 _FRAGMENT = 0.3
 """Of the usual area. Less than this is dirt on the background, or what is left when the part is missing."""
 _DOUBLE = 1.7
@@ -64,6 +66,12 @@ def resized(pixels: np.ndarray, size: np.ndarray | tuple[int, int]) -> np.ndarra
     pixels = halved(pixels, width, height)
     larger = width > pixels.shape[1]
     return cv2.resize(pixels, (width, height), interpolation=cv2.INTER_CUBIC if larger else cv2.INTER_LINEAR)
+
+
+def faintest_level(scenes: Sequence[Overview]) -> float:
+    """The least contrast that stands out from the clutter of these backgrounds."""
+    clutter = float(np.median([np.quantile(border(scene.contrast), 0.9) for scene in scenes]))
+    return max(_LEAST_LEVEL, 2.5 * clutter)
 
 
 def blobs(scene: Overview, level: float) -> list[Blob]:

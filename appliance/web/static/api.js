@@ -5,13 +5,16 @@ import { el } from "./dom.js";
 
 const PROXY_ERRORS = [502, 503, 504];
 
-async function call(path, options) {
+// Resolves to the response, if it is a success.
+export async function request(path, options) {
   const response = await fetch(path, options).catch(() => null);
   if (!response || PROXY_ERRORS.includes(response.status)) throw new Error("The station does not answer.");
+  if (response.ok) return response;
   const answer = await response.json().catch(() => ({ error: `The request failed, with status ${response.status}.` }));
-  if (!response.ok) throw Object.assign(new Error(answer.error), { status: response.status });
-  return answer;
+  throw Object.assign(new Error(answer.error), { status: response.status });
 }
+
+const call = async (path, options) => (await request(path, options)).json();
 
 export const get = (path, signal) => call(path, { signal });
 
@@ -73,6 +76,16 @@ export function askForToken(toAct) {
     }
     localStorage.setItem("operator", name.value.trim());
   });
+}
+
+// For what only the operator may see. Resolves to the response.
+export async function getAsOperator(path) {
+  try {
+    return await request(path, { headers: { Authorization: `Bearer ${localStorage.getItem("token")}` } });
+  } catch (error) {
+    if (error.status === 401) lock();
+    throw error;
+  }
 }
 
 export async function post(path, body) {

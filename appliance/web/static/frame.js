@@ -6,7 +6,7 @@ import { follow } from "./follow.js";
 
 const RECORDS = { "/journal": "Journal", "/audit": "Audit trail" };
 const LINKS = {
-  line: { "/": "Line", "/review": "Review", ...RECORDS },
+  line: { "/": "Line", "/review": "Review", "/setup": "Set-up", ...RECORDS },
   baggage: { "/": "Lane", "/review": "Review", ...RECORDS },
   kiosk: { "/operator": "Operator", "/person": "Person", ...RECORDS },
 };

@@ -23,6 +23,8 @@ const lot = lotChoice(new URLSearchParams(location.search).get("lot"), { onchang
 const count = el("p", { id: "count", class: "note" }), older = el("button", { id: "older", hidden: true }, "Show older");
 const queue = el("div", { id: "queue", class: "scroll" }), stage = el("div", { id: "stage" }), panel = el("div", { id: "panel" });
 const suggestions = el("datalist", { id: "labels" }), known = new Set();
+const exporting = el("button", { id: "export", onclick: exportReviewed }, "Export for training");
+let jobs = [];
 let requests = 0;
 
 const addressOf = (key) => `/api/kept/${key.replace("-", "/")}`;
@@ -152,9 +154,27 @@ async function refill(wanted = null) {
   }
 }
 
+// A refusal is shown in the dialog. The download itself is left to the browser, so that it may have any size.
+async function exportReviewed() {
+  const job = el("select", { name: "job" }, el("option", { value: "" }, "any job"), jobs.map(([value, name]) => el("option", { value }, name)));
+  const since = el("input", { name: "since", placeholder: "such as 30d, or 2027-03-01" });
+  const address = () => `/api/kept.zip?${new URLSearchParams({ lot: lot.value, job: job.value, since: since.value.trim() })}`;
+  const fields = [
+    el("p", {}, `The reviewed pictures of ${lot.value ? `lot ${lot.value}` : "every lot"}, as a labelled folder in a ZIP file.`),
+    jobs.length > 1 && el("label", {}, "Job", job),
+    el("label", {}, "Only those taken since (optional)", since),
+  ];
+  let items = 0;
+  const check = () => get(`${address()}&check=true`).then((reply) => void (items = reply.items), (error) => error.message);
+  if (!(await ask("Export for training", fields, check))) return;
+  el("a", { href: address(), download: "" }).click();
+  say(`Exporting ${number(items)} reviewed items.`);
+}
+
 await frame({
-  content: [card("queue", "Kept pictures", which, lot, count, queue, older), el("section", { class: "card" }, stage), card("panel", "Your verdict", panel, suggestions)],
+  content: [card("queue", "Kept pictures", which, lot, count, queue, older, exporting), el("section", { class: "card" }, stage), card("panel", "Your verdict", panel, suggestions)],
   show(status) {
+    jobs = status.jobs.map((job) => [job, status.job_names[job] ?? `${job}`]);
     const fresh = Object.keys(status.classes).filter((label) => label !== "(other)" && !known.has(label));
     if (fresh.length) learn(fresh);
   },
