@@ -82,7 +82,10 @@ class Part:
 
 
 def covers(windows: list[tuple[int, int]], count: int) -> bool:
-    return any(opens <= count < closes for opens, closes in windows)
+    for opens, closes in windows:  # noqa: SIM110 - a generator is slower, and is garbage to collect
+        if opens <= count < closes:
+            return True
+    return False
 
 
 class Conveyor:
@@ -121,14 +124,16 @@ class Conveyor:
         setup = self.setup
         windows: list[tuple[int, int]] = []
         ahead = None
+        overdue = self._overdue(now)
+        jet = bool(setup.jet)
         for part in self._parts:
             if not part.at_gate:
                 if not coming:
                     break
                 coming -= 1
-            elif self._overdue(now):
+            elif overdue:
                 continue
-            if part.granted != bool(setup.jet):
+            if part.granted != jet:
                 if self._bridges(ahead, part):
                     opens = windows.pop()[0]
                 elif part.at_gate:

@@ -7,7 +7,7 @@ high word first, unless `low_first`.
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
-from enum import IntEnum, IntFlag
+from enum import IntEnum
 
 CONTROL_ADDRESS, CONTROL_WORDS = 0, 8
 STATUS_ADDRESS, STATUS_WORDS = 100, 12
@@ -16,7 +16,9 @@ CLOCK_ADDRESS = 6
 _CONTROL, _STATUS = "HHIII", "HHHHHHIIHH"
 
 
-class Command(IntFlag):
+class Command(IntEnum):
+    """Bits. An IntFlag would make an object at each test of one, and is ten times slower."""
+
     TRIGGER_ENABLE = 1 << 0
     TRIGGER = 1 << 1
     RESULT_ACK = 1 << 2
@@ -28,7 +30,7 @@ class Command(IntFlag):
     LANE_STOP = 1 << 8
 
 
-class State(IntFlag):
+class State(IntEnum):
     ONLINE = 1 << 0
     TRIGGER_READY = 1 << 1
     TRIGGER_ACK = 1 << 2

@@ -86,6 +86,6 @@ def _parse(line: bytes) -> Message:
     if check.upper() != f"{crc32(body):08X}".encode():
         raise ValueError("wrong checksum")
     words = body.decode().split(" ")
-    if FIELD_COUNTS.get(words[0]) != len(words) - 3 or not all(word.isdigit() for word in words[1:]):
+    if FIELD_COUNTS.get(words[0]) != len(words) - 3 or not "".join(words[1:]).isdigit():
         raise ValueError("unknown message")
-    return Message(words[0], int(words[1]), int(words[2]), tuple(int(word) for word in words[3:]))
+    return Message(words[0], int(words[1]), int(words[2]), tuple(map(int, words[3:])))

@@ -14,7 +14,7 @@ class Trigger:
     `tag` is the output's own id for it, and is handed back with the verdict. `fire` asks the station to fire the
     camera, where no wire did. A `fault_reason` is the reason why this part must fault whatever its picture shows. Both
     times are `slip` too late if the output's link has become slower. A `stale` one may be an old message, which
-    fired no camera just now. It has a fault reason too.
+    fired no camera just now. It has a fault reason too. One that is not `stamped` is timed by its arrival.
     """
 
     tag: int
@@ -24,15 +24,20 @@ class Trigger:
     fault_reason: str = ""
     slip: float = 0.0
     stale: bool = False
+    stamped: bool = True
 
 
 @dataclass(frozen=True, slots=True)
 class Missed:
-    """From `since` until now, triggers went unheard: `count` of them, or None if nobody counted."""
+    """From `since` until now, triggers went unheard: `count` of them, or None if nobody counted.
+
+    A spell that was `unwatched` may have ended with a part, so it is no gap in the feed.
+    """
 
     count: int | None
     since: float
     reason: str
+    unwatched: bool = False
 
     @classmethod
     def between(cls, heard: int | None, reached: int, since: float, reason: str) -> "Missed":

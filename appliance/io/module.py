@@ -161,12 +161,15 @@ class IoModule:
         self._proven = self._closed = False
         self._refreshed = self._heard = self._silent_until = -math.inf
         self._failure = ""
+        self._insisted: _Output | None = None
 
     def set(self, pin: Pin, on: bool, until: float = math.inf) -> None:
         """What the next exchange writes. Past `until` it counts as off, so a host that was paused opens nothing."""
         output = self._outputs[pin.channel]
         output.on = on
         output.until = until
+        if output is self._insisted:
+            self._insisted = None
 
     def get(self, pin: Pin) -> bool:
         """As last read; False before the first read, and after a failure."""
@@ -215,6 +218,10 @@ class IoModule:
         """Any input, in a request of its own."""
         return self._client.read_inputs(self._settings.first_input + pin.channel, 1)[0] != pin.invert
 
+    def insist(self, pin: Pin) -> None:
+        """Until it is next set, write this output whenever no other is due: the module may obey an old write."""
+        self._insisted = self._outputs[pin.channel]
+
     def renew(self, pin: Pin) -> None:
         """Writes this output now, changed or not."""
         self._outputs[pin.channel].written = None
@@ -260,7 +267,11 @@ class IoModule:
             while output := self._outputs.get(first + len(run)):
                 run.append(output)
             levels = [self._level(output) for output in run]
-            if refresh or levels != [output.written for output in run]:
+            if (
+                refresh
+                or any(output is self._insisted for output in run)
+                or levels != [output.written for output in run]
+            ):
                 self._client.write_coils(self._settings.first_output + first, levels)
                 for output, level in zip(run, levels, strict=True):
                     output.written = level
@@ -275,7 +286,8 @@ class IoModule:
         changed = [(c, o) for c, o in self._outputs.items() if self._level(o) != o.written]
         lapsing = [(c, o) for c, o in self._outputs.items() if o.written and o.lapses < soon]
         lapsing = [(c, o) for c, o in lapsing if o.invert or o.lapses < o.until]
-        for channel, output in changed[:most] or sorted(lapsing, key=lambda pair: pair[1].lapses)[:1]:
+        insisted = [(c, o) for c, o in self._outputs.items() if o is self._insisted]
+        for channel, output in changed[:most] or sorted(lapsing, key=lambda pair: pair[1].lapses)[:1] or insisted:
             now = time.monotonic()
             level = self._level(output)
             if level:

@@ -71,7 +71,15 @@ class Configured:
     actor: str
 
 
-Entry = ItemEntry | NoteEntry | Span | MemoEntry | Configured
+@dataclass(frozen=True, slots=True)
+class Withdrawal:
+    at: int
+    epoch: int
+    first: int
+    reason: str
+
+
+Entry = ItemEntry | NoteEntry | Span | MemoEntry | Configured | Withdrawal
 
 
 class Store:
@@ -230,6 +238,14 @@ class Store:
                 self._db.execute("INSERT OR REPLACE INTO memos VALUES (?, ?, ?, ?)", astuple(entry))
             case Configured():
                 self._configure(entry)
+            case Withdrawal():
+                self._withdraw(entry)
+
+    def _withdraw(self, entry: Withdrawal) -> None:
+        query = "UPDATE items SET verdict = 'fault', reason = ? WHERE epoch = ? AND item >= ? AND verdict = 'pass'"
+        rows = self._db.execute(f"{query} RETURNING item", (entry.reason, entry.epoch, entry.first)).fetchall()
+        for (item,) in sorted(rows):
+            self._add(NoteEntry(entry.at, "withdrawn", f"item {entry.epoch}-{item}: {entry.reason}", ""))
 
     def _add_gaps(self, spans: Iterable[Span], step: int = 1) -> None:
         self._db.executemany(

@@ -20,7 +20,17 @@ from typing import Any
 from appliance.errors import InputError
 from appliance.journal.schema import Span, to_json
 from appliance.journal.settings import JournalSettings
-from appliance.journal.store import AHEAD, BootSetup, Configured, Entry, ItemEntry, MemoEntry, NoteEntry, Store
+from appliance.journal.store import (
+    AHEAD,
+    BootSetup,
+    Configured,
+    Entry,
+    ItemEntry,
+    MemoEntry,
+    NoteEntry,
+    Store,
+    Withdrawal,
+)
 from appliance.messages import job_label
 from appliance.records import Result
 
@@ -106,6 +116,10 @@ class Journal:
     def amend(self, result: Result, tag: str, triggered: float, frame: int | None, lot: str, setup: BootSetup) -> None:
         """Replaces an earlier item's record, whatever lot and model have come into force since."""
         self._add(ItemEntry(result, _date(triggered), tag, frame, lot or None, setup, None))
+
+    def withdraw_from(self, epoch: int, first: int, reason: str) -> None:
+        """An earlier boot's passes from this item on become faults."""
+        self._add(Withdrawal(_date(), epoch, first, reason))
 
     def gap(self, first: int, last: int, reason: str, since: float | None = None) -> None:
         """Items that went by unseen, from `since` until now. Uncounted ones have last = first - 1."""

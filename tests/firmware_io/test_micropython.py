@@ -37,8 +37,8 @@ def test_micropython_and_cpython_agree_on_a_run_with_faults(tool, monkeypatch):
     calls = []
 
     class Recorded(board._Firmware):
-        def __init__(self):
-            super().__init__()
+        def __init__(self, stamp):
+            super().__init__(stamp)
             calls.append(["boot"])
 
         def receive(self, data, now):

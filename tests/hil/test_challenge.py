@@ -140,9 +140,9 @@ def hil(linesift, tmp_path, path, *words):
 def test_a_shift_starts_with_real_parts_that_reach_the_reject_bin(linesift, tmp_path, golden):
     section = {"samples": golden, "parts": PARTS, "shifts": ["06:00"]}
     path = write_station("line", tmp_path / "line.yaml", {"challenge": section}, rate=90)
-    card, counts, samples = hil(linesift, tmp_path, path, "--items", 3)
-    assert (card["challenge"], card["samples_in_bin"], card["items"], sum(counts.values())) == ("passed", 2, 3, 3)
-    assert samples == ["golden/master", "golden/dent"] and card["passed"] > 0
+    card, counts, samples = hil(linesift, tmp_path, path, "--items", 8)
+    assert (card["challenge"], card["samples_in_bin"], card["items"], sum(counts.values())) == ("passed", 2, 8, 8)
+    assert samples == ["golden/master", "golden/dent"] and card["passed"] >= 6
 
 
 def test_a_stuck_gate_fails_the_challenge_and_then_nothing_passes(linesift, tmp_path, golden):
@@ -187,7 +187,7 @@ def test_a_kiosk_is_challenged_with_phantoms_and_shadowed_without_keeping_a_pict
     path = write_station("kiosk", tmp_path / "kiosk.yaml", PATIENT_KIOSK | sections)
     assert linesift("challenge", "check", path, "--model", harsh).exit_code == 1
     card, counts, _ = hil(linesift, tmp_path, path, "--items", 3, "--seed", 1)
-    assert (card["challenge"], sum(counts.values())) == ("passed", 3) and card["passed"] > 0
+    assert (card["challenge"], sum(counts.values())) == ("passed", 3) and card["passed"] >= 2
     journal = tmp_path / "run/journal.db"
     found = report(journal)
     assert found.items == 3 and found.disagreements > 0 and events(journal).count("challenge sample") == 2

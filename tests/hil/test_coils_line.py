@@ -9,8 +9,22 @@ pytestmark = pytest.mark.slow
 
 def test_modbus_faults_let_nothing_escape(linesift):
     faults = "modbus-exception@6,modbus-late@13,modbus-drop@20"
-    done = linesift("hil", "line", "--output", "coils", "--items", 26, "--rate", 150, "--faults", faults, "--json")
+    done = linesift(
+        "hil",
+        "line",
+        "--output",
+        "coils",
+        "--items",
+        26,
+        "--rate",
+        100,
+        "--defect-share",
+        0,
+        "--faults",
+        faults,
+        "--json",
+    )
     assert done.exit_code == 0, done.output
     card = json.loads(done.stdout)
     assert (card["escapes"], card["unaccounted"], len(card["injected"])) == (0, 0, 3)
-    assert card["passed"] and card["faults"]
+    assert card["passed"] >= 7 and card["faults"] >= 3  # More than the five parts before the first fault.

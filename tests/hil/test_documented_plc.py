@@ -1,5 +1,6 @@
 """A PLC and a camera written from their pages in docs/protocols alone, against a real `linesift run`."""
 
+import json
 import socket
 import struct
 import subprocess
@@ -10,6 +11,9 @@ from contextlib import ExitStack, contextmanager, suppress
 
 import pytest
 
+from appliance.journal.reader import JournalReader
+from appliance.messages import Command
+from appliance.runtime.commands import Client
 from appliance.sim.cartridges.parts import Cartridges
 from appliance.sim.rig import free_port
 from tests.waiting import wait
@@ -107,3 +111,24 @@ def test_parts_job_changes_and_restarts_of_either_end(tmp_path, word_order):
         assert second.boot != first.boot and second.job == 0
         assert plant.inspect() == FAULT and plant.scan(0).error == 2
         assert plant.change_job(2) and plant.inspect() == REJECTED
+
+
+def test_a_cut_link_and_a_deleted_journal_each_end_ready_and_lose_no_record(tmp_path):
+    plant = Plant(tmp_path, "high_first")
+    journal = tmp_path / "journal.db"
+
+    def fault_reason():
+        status = json.loads(Client(journal).send(Command(verb="status")).text)
+        return status["reason"] if status["state"] == "fault" else ""
+
+    with plant.running():
+        assert PASSED in [plant.inspect(), plant.inspect()]
+        assert "the link to the PLC is down" in wait(fault_reason)
+        plant.until(ONLINE)
+        assert PASSED in [plant.inspect(), plant.inspect()]
+        for file in (journal, *tmp_path.glob("journal.db-wal"), *tmp_path.glob("journal.db-shm")):
+            file.unlink()
+        wait(lambda: not plant.scan(0).bits & ONLINE and "was deleted, moved or replaced" in fault_reason())
+        assert plant.inspect() == FAULT
+    with JournalReader(journal) as reader:
+        assert [record.item for record in reader.records()] == [1, 2, 3, 4, 5]

@@ -13,7 +13,9 @@ def ticked(stamp, arrival=lambda at: at, seconds=8):
 
 
 def holds_the_truth(readings):
-    return all(reading.at - reading.slip - 0.02 <= at <= reading.at + reading.leeway + 0.02 for at, reading in readings)
+    return all(
+        reading.at - max(reading.slip, 0) - 0.02 <= at <= reading.at + reading.leeway + 0.02 for at, reading in readings
+    )
 
 
 @pytest.mark.parametrize("unit", [1, 0.999, 0.001, 0.1, 0.694, 8])
@@ -25,14 +27,18 @@ def test_any_unit_is_read_sharply_from_the_start(unit):
 
 
 @pytest.mark.parametrize(
-    "stamp",
-    [lambda at: at - 0.6 * (at > 3), lambda at: at + 0.6 * (at > 3), lambda at: min(at, max(at - 0.6, 3))],
+    ("stamp", "slip"),
+    [
+        (lambda at: at - 0.6 * (at > 3), 0.6),
+        (lambda at: at + 0.6 * (at > 3), -0.6),
+        (lambda at: min(at, max(at - 0.6, 3)), 0.6),
+    ],
     ids=["back", "forward", "stall"],
 )
-def test_a_clock_that_jumps_is_sharp_again_within_two_seconds_and_blames_no_link(stamp):
+def test_a_clock_that_jumps_is_sharp_again_within_two_seconds_and_says_by_how_much(stamp, slip):
     _, readings = ticked(stamp)
     assert holds_the_truth(readings)
-    assert all(reading.leeway < 0.002 and reading.slip < 0.01 for at, reading in readings if at > 5)
+    assert all(reading.leeway < 0.002 and abs(reading.slip - slip) < 0.02 for at, reading in readings if at > 5)
 
 
 def test_a_stalled_link_keeps_the_stamps_times():
@@ -48,6 +54,15 @@ def test_a_link_that_stays_slow_is_a_slip_until_a_round_trip_clears_it():
     assert clock.slip == pytest.approx(0.6, abs=0.02)
     clock.round_trip(0.01)
     assert clock.slip < 0.02
+
+
+def test_on_a_two_way_link_only_a_round_trip_lowers_the_slip():
+    clock = RemoteClock(two_way=True)
+    clock.observe(1, 1)
+    assert clock.slip > 60
+    clock.round_trip(0.6)
+    clock.observe(1.7, 1.1)
+    assert clock.slip == 0.6
 
 
 def test_a_device_that_was_restarted_is_read_afresh():

@@ -33,6 +33,7 @@ class Wire:
 
     has_identity = True
     report = status = None
+    first_before_gate = 10**9
 
     def __init__(self, greeting):
         self.greeting, self.verdicts, self.exposures = greeting, queue.Queue(), []
@@ -43,6 +44,9 @@ class Wire:
 
     def act(self, tag, verdict):
         self.verdicts.put(verdict)
+
+    def before_gate(self, tag):
+        return tag >= self.first_before_gate
 
     def show(self, status):
         self.status = status

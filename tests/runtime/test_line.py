@@ -13,6 +13,8 @@ from appliance.io.events import Spoiled, Trigger
 from appliance.journal.store import Store
 from appliance.records import Verdict
 from appliance.stations.line import kind as line
+from appliance.stations.line import transit
+from appliance.stations.line.driver import LineDriver
 from appliance.stations.line.logic import FAULTS_IN_A_ROW, STALLED
 from appliance.stations.line.settings import TEMPLATE
 from appliance.stations.table import load_station
@@ -61,6 +63,28 @@ def test_a_withdrawn_pass_becomes_a_fault_on_record_under_its_own_lot(station):
     wait(lambda: station.live.counts == {"pass": 1, "reject": 0, "fault": 1})
     records = [(record.verdict, record.reason, record.lot) for record in station.stop()]
     assert records == [(Verdict.FAULT, "withdrawn: crowded", "first"), (Verdict.PASS, "", "second")]
+
+
+def test_a_stop_withdraws_the_passes_that_have_not_reached_the_gate(station):
+    station.output.first_before_gate = 2
+    assert [station.part(), station.part()] == [Verdict.PASS] * 2
+    station.stop()
+    through, waiting = station.start().stop()
+    assert (through.verdict, waiting.verdict) == (Verdict.PASS, Verdict.FAULT)
+    assert waiting.reason.startswith("withdrawn: the station was stopped")
+
+
+def test_the_start_after_a_crash_withdraws_the_passes_that_had_not_reached_the_gate(station, monkeypatch):
+    monkeypatch.setattr(transit, "SAVE_EVERY_S", 0)
+    station.output.first_before_gate = 2
+    assert [station.part(), station.part(), station.part()] == [Verdict.PASS] * 3
+    with monkeypatch.context() as crash:
+        crash.setattr(LineDriver, "finish", lambda self: None)
+        assert [record.verdict for record in station.stop()] == [Verdict.PASS] * 3
+    records = station.start().stop()
+    assert [record.reason for record in records] == ["", transit.CRASHED, transit.CRASHED]
+    assert [record.verdict for record in records] == [Verdict.PASS, Verdict.FAULT, Verdict.FAULT]
+    assert len(station.audited("withdrawn")) == 2
 
 
 def test_the_station_is_not_ready_while_part_after_part_faults(station):

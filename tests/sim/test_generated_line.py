@@ -1,11 +1,13 @@
 """Faults drawn from a seed, against the line's real logic. A failure prints the command that replays it."""
 
 import random
+from dataclasses import replace
 
 import pytest
 
 from appliance.sim.generated import line
 from appliance.sim.generated.campaign import run_seeds
+from appliance.sim.generated.simulated_time import Fault
 from appliance.stations.line.pairing import Pairing
 
 
@@ -21,10 +23,107 @@ def test_no_promise_is_broken(output, count):
     assert report.faults > 10 * count and report.passed > report.items / 4
 
 
+FAILED_ONCE = (
+    *(139, 149, 303, 329, 1090, 2037, 2077, 2078, 2085, 3028, 3030, 3036, 3042, 3054, 3089, 3110, 3141, 3195, 3224),
+    *(3407, 3412, 3418, 3495, 3500, 3608, 3619, 3656, 3706, 3754, 3765, 3791, 3828),
+)
+PLANT = line.LinePlant("controller", 300, 0, False, 1, True, 0, 0, 0, 1, True, False)
+PLC = replace(PLANT, output="plc")
+NO_TICKS = replace(PLANT, camera_ticks=False)
+BURSTS = {
+    "a link is slow when the station starts": (
+        PLANT,
+        ("to-station delay", 0, 4, 0.2),
+        ("station restart", 0.1, 0.02, 0),
+    ),
+    "a clock gains what its link lost": (
+        replace(PLANT, rate=600),
+        ("to-station delay", 0, 3, 0.1),
+        ("output-clock slew-forward", 0.1, 0, 0.1),
+    ),
+    "a camera's clock gains what its link lost": (
+        PLANT,
+        ("camera-link delay", 0, 5, 0.2),
+        ("camera-clock slew-forward", 0.1, 0, 0.2),
+    ),
+    "a camera's clock leaps as its link slows": (
+        NO_TICKS,
+        ("camera-link delay", 0, 3, 0.2),
+        ("camera-clock step-forward", 0, 0, 1.3),
+    ),
+    "a link slows between a tick and a frame": (replace(PLANT, rate=1200), ("camera-link delay", 0, 3, 0.142)),
+    "a restarted camera's frames are reordered": (
+        NO_TICKS,
+        ("camera restart", 0, 0.2, 0),
+        ("camera-link reorder", 0.4, 1.5, 0.2),
+    ),
+    "old triggers come again as the clock leaps": (
+        replace(PLC, fired_by_station=True),
+        ("to-station repeat", 0, 1, 0.4),
+        ("output-clock step-forward", 0.5, 0, 0.1),
+        ("to-output loss", 0.4, 1, 0),
+    ),
+    "a trigger with no time comes a part late": (
+        replace(PLC, fired_by_station=True, plc_stamps=False),
+        ("to-station reorder", 0, 5, 0.19),
+    ),
+    "old triggers come again in order": (replace(PLC, plc_stamps=False), ("to-station repeat", 0, 3, 1.1)),
+    "a module obeys old writes": (
+        replace(PLANT, output="coils", rate=150),
+        ("to-output repeat", 0, 3, 0.4),
+    ),
+}
+
+
+def play(monkeypatch, plant, faults, seed, items=70):
+    """Each fault is its kind, its start, how long it lasts and its size. The seed sets their phase among the parts."""
+    bursts = iter([faults])
+    monkeypatch.setattr(line, "ITEMS", items)
+    monkeypatch.setattr(line.LinePlant, "draw", lambda rng: plant)
+    monkeypatch.setattr(
+        line, "draw_burst", lambda rng, kinds, now, _: [Fault(f[0], now + f[1], *f[2:]) for f in next(bursts, ())]
+    )
+    return run_seeds("line", [seed])
+
+
+@pytest.mark.parametrize("name", BURSTS)
+def test_faults_that_once_broke_a_promise(monkeypatch, name):
+    plant, *faults = BURSTS[name]
+    for seed in range(2 if plant.output == "coils" else 5):
+        report = play(monkeypatch, plant, faults, seed, 30 if plant.output == "coils" else 70)
+        assert (report.breaches, report.excused, report.faults) == ([], 0, len(faults))
+
+
+def test_a_delay_that_leaves_no_trace_is_counted(monkeypatch):
+    faults = [("camera-link delay", 0, 3, 0.2), ("camera-clock step-forward", 0, 0, 0.2)]
+    report = play(monkeypatch, NO_TICKS, faults, 0)
+    assert not report.breaches and report.counts[line.HIDDEN_DELAY] == report.excused > 0
+
+
+def test_a_hidden_delay_and_a_missed_exposure_send_the_same_messages(monkeypatch):
+    """So no station can fault the one and recover from the other. Pictures differ, and cannot say whose they are."""
+
+    def heard(*faults):
+        messages = []
+        monkeypatch.setattr(
+            line.HiddenDelays,
+            "arrived",
+            lambda self, connection, sent, header: messages.extend(
+                (self._timeline.now, header.id, header.captured_ns / 1e9)
+            ),
+        )
+        play(monkeypatch, NO_TICKS, faults, 0, 40)
+        return messages[:99]
+
+    hidden = heard(("camera-link delay", 0, 9, 0.2), ("camera-clock step-forward", 0, 0, 0.2))
+    assert hidden == pytest.approx(heard(("camera pause", 0, 0.2, 0)), abs=0.005, rel=0)
+    assert hidden != pytest.approx(heard(), abs=0.005, rel=0)
+
+
 @pytest.mark.slow
-def test_the_seeds_that_once_found_a_wrong_pass():
-    report = run_seeds("line", (139, 149, 303, 329, 1090, 2077))
-    assert not [breach for breach in report.breaches if breach.startswith("wrong pass")]
+def test_the_seeds_that_once_broke_a_promise():
+    report = run_seeds("line", FAILED_ONCE)
+    assert not report.breaches, "\n".join(report.breaches)
 
 
 @pytest.mark.slow
@@ -36,6 +135,6 @@ def test_no_promise_is_broken_in_forty_seeds():
 def test_a_station_that_trusts_the_count_alone_is_caught(monkeypatch):
     monkeypatch.setattr(Pairing, "_singles_out", lambda *_: True)
     monkeypatch.setattr(Pairing, "_is_usual", lambda *_: True)
-    monkeypatch.setattr("appliance.stations.line.pairing._least_apart", lambda *_: 0)
+    monkeypatch.setattr("appliance.stations.line.pairing.least_apart", lambda *_: 0)
     (breach,) = run_seeds("line", seeds_for("plc", 1)).breaches
     assert breach.startswith("wrong pass") and "Replay: python -m appliance.sim.generated line " in breach

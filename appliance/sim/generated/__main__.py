@@ -2,7 +2,9 @@
 
 import click
 
-from appliance.sim.generated.campaign import run_seeds
+from appliance.sim.generated.campaign import CampaignReport, run_seeds
+
+SEEDS_A_LINE = 100
 
 
 @click.command()
@@ -12,14 +14,21 @@ from appliance.sim.generated.campaign import run_seeds
 @click.option("--story", is_flag=True, help="Print the plant, its faults and each item's fate.")
 def main(station: str, first_seed: int, seeds: int, story: bool) -> None:
     """Play generated faults against a station's logic in simulated time. Exits 1 if a promise was broken."""
-    report = run_seeds(station, range(first_seed, first_seed + seeds), click.echo if story else lambda line: None)
-    for breach in report.breaches:
-        click.echo(breach)
-    click.echo(
-        f"seeds {first_seed} to {first_seed + seeds - 1}: {report.items} items, {report.passed} passed, "
-        f"{report.faults} faults injected, {report.excused} excused, {len(report.breaches)} seeds with a breach"
-        + "".join(f", {count} {name}" for name, count in report.counts.items())
-    )
+    told = CampaignReport()
+
+    def watch(seed: int, total: CampaignReport) -> None:
+        for breach in total.breaches[len(told.breaches) :]:
+            click.echo(breach)
+        if total.excused > told.excused:
+            click.echo(f"seed {seed}: {total.excused - told.excused} excused")
+        told.breaches = list(total.breaches)
+        told.excused = total.excused
+        done = seed - first_seed + 1
+        if done == seeds or done % SEEDS_A_LINE == 0:
+            click.echo(f"seeds {first_seed} to {seed}: {total}")
+
+    tell = click.echo if story else lambda line: None
+    report = run_seeds(station, range(first_seed, first_seed + seeds), tell, watch)
     raise SystemExit(bool(report.breaches))
 
 

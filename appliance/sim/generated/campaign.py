@@ -30,8 +30,21 @@ class CampaignReport:
     breaches: list[str] = field(default_factory=list)
     counts: dict[str, int] = field(default_factory=dict)
 
+    def __str__(self) -> str:
+        counts = "".join(f", {count} {name}" for name, count in self.counts.items())
+        return (
+            f"{self.items} items, {self.passed} passed, {self.faults} faults injected, {self.excused} excused, "
+            f"{len(self.breaches)} seeds with a breach{counts}"
+        )
 
-def run_seeds(station: str, seeds: Iterable[int], tell: Tell = lambda line: None) -> CampaignReport:
+
+Watch = Callable[[int, CampaignReport], None]
+"""Takes each seed as it ends, with the totals so far."""
+
+
+def run_seeds(
+    station: str, seeds: Iterable[int], tell: Tell = lambda line: None, watch: Watch = lambda seed, total: None
+) -> CampaignReport:
     """A seed's first breach is reported, with the command that replays it."""
     run = importlib.import_module(f"{__package__}.{station}").run
     total = CampaignReport()
@@ -45,6 +58,7 @@ def run_seeds(station: str, seeds: Iterable[int], tell: Tell = lambda line: None
             total.counts[name] = total.counts.get(name, 0) + count
         if report.breaches:
             total.breaches.append(f"{report.breaches[0]}. Replay: python -m {__package__} {station} {seed} --story")
+        watch(seed, total)
     return total
 
 
@@ -86,7 +100,8 @@ class BurstPlant(ABC):
 
     def _begin_burst(self, kinds: Sequence[str], period_s: float) -> list[Fault]:
         burst = draw_burst(self._rng, kinds, self._timeline.now, period_s)
-        self._calm, self._faults_until = 0, max(fault.at for fault in burst)
+        self._calm = 0
+        self._faults_until = max(fault.at for fault in burst)
         for fault in burst:
             self._timeline.after(fault.at - self._timeline.now, partial(self._inject, fault))
         return burst

@@ -2,8 +2,8 @@
 
 import bisect
 import random
-from collections import deque
-from collections.abc import Callable
+from collections import Counter, deque
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -23,11 +23,15 @@ from appliance.sim.line.world import World
 from appliance.stations.line.belt import BeltSettings
 from appliance.stations.line.logic import FAULTS_IN_A_ROW, Line, RecordGap, Settle
 from appliance.stations.line.outputs.plc_handshake import STALE
+from firmware_io.frame_protocol import Header
 
 # Holds a simulated line to its promises, from what really happened to each part.
 
-RECOVERY_S, RECOVERY_PARTS = 5, 5
+RECOVERY_S = 5
+RECOVERY_PARTS = 5
 ASKS_FOR_A_GAP = "ause the feed"
+HIDDEN_DELAY = "passed under a hidden delay"
+STUCK_IN_A_HALT = "went through a stuck gate in a PLC's halt"
 UNDECIDABLE = ("camera halt", "camera delay")
 """Alone, each can look exactly like another fault that has the opposite cure."""
 
@@ -39,20 +43,51 @@ class Burst:
     ends: float
 
 
+class HiddenDelays:
+    """Finds the frames that came over a slow link which no station could have told from a prompt one.
+
+    The link was slow from its first message, or the camera's clock gained the time as the link lost it. The messages
+    are then those of a camera that missed an exposure, after which a station must pair its frames again.
+    """
+
+    def __init__(self, timeline: simulated_time.Scheduler, belt: BeltSettings, unit: float) -> None:
+        self.frames: set[int] = set()
+        """Their ids, on the present connection."""
+        self._timeline = timeline
+        self._belt = belt
+        self._unit = unit
+        self._connection = self._seen_late = 0
+        self._prompt_lag = 0.0
+
+    def arrived(self, connection: int, sent: float, header: Header) -> None:
+        took = self._timeline.now - sent
+        lag = self._timeline.now - header.sent_ns / 1e9 / self._unit
+        if connection != self._connection:
+            self.frames.clear()
+        if connection != self._connection or took < self._belt.window_s:
+            self._connection = connection
+            self._prompt_lag = lag
+            self._seen_late = 0
+        seems_late = lag - self._prompt_lag >= self._belt.period_s / 2
+        self._seen_late += seems_late
+        seems_prompt = not seems_late and self._prompt_lag - lag < self._belt.tolerance_s
+        if took >= self._belt.window_s and seems_prompt and self._seen_late <= 1 and not header.is_tick:
+            self.frames.add(header.id)
+
+
 class Checker:
     """A line is `workable` unless its camera has a long delay that the station file does not state."""
 
-    def __init__(
-        self, line: World, station: ModelStation, defective: Callable[[int], bool], workable: bool, tell: Tell
-    ) -> None:
-        layout = line.belt.layout
+    def __init__(self, line: World, station: ModelStation, plant: "LinePlant", tell: Tell) -> None:
         self.bursts: list[Burst] = []
-        self.recovery_s = max(RECOVERY_S, RECOVERY_PARTS * 60 / layout.per_min)
+        self.recovery_s = max(RECOVERY_S, RECOVERY_PARTS * 60 / line.belt.layout.per_min)
         self._line = line
         self._station = station
-        self._defective = defective
-        self._workable = workable
         self._tell = tell
+        self._workable = abs(plant.delay_s - plant.stated_s) < station.settings.window_s / 2
+        self._hidden = HiddenDelays(line.belt, station.settings, plant.camera_unit)
+        station.camera.on_arrival = self._hidden.arrived
+        self._excused: Counter[str] = Counter()
         self._breaches: list[str] = []
         self._records: dict[int, Settle] = {}
         self._passed: set[int] = set()
@@ -71,18 +106,28 @@ class Checker:
     def quiet_from(self) -> float:
         return max((burst.ends for burst in self.bursts), default=0)
 
-    def report(self) -> CampaignReport:
+    def report(self, halts: Sequence[tuple[float, float]]) -> CampaignReport:
+        """During its `halts` a PLC leaves the belt running and watches nothing, and a station has no other wires."""
         parts = self._line.parts
         for part in parts:
-            if part.end is End.GOOD_BIN and part.number not in self._passed:
+            if part.end is not End.GOOD_BIN or part.number in self._passed:
+                continue
+            nose, tail = part.at_lane_sensor
+            if not part.gate_commanded and any(since <= nose and tail <= until for since, until in halts):
+                self._excuse(STUCK_IN_A_HALT, part)
+            else:
                 self._breaches.append(f"escape: part {part.number} reached the good bin with no pass of its own")
         self._check_accounts([part for part in parts if part.triggered is not None])
         held = self._check_recovery() if self._workable else 0
         passed = sum(part.end is End.GOOD_BIN for part in parts)
         faults = sum(len(burst.faults) for burst in self.bursts)
         self._breaches.sort(key=lambda breach: not breach.startswith("wrong pass"))
-        counts = {"bursts": len(self.bursts), "needed a gap": held}
-        return CampaignReport(len(parts), passed, faults, breaches=self._breaches, counts=counts)
+        counts = {"bursts": len(self.bursts), "needed a gap": held, **self._excused}
+        return CampaignReport(len(parts), passed, faults, self._excused.total(), self._breaches, counts)
+
+    def _excuse(self, cause: str, part: BeltPart) -> None:
+        self._tell(f"{self._line.belt.now:9.3f} part {part.number} is excused: {cause}")
+        self._excused[cause] += 1
 
     def _record(self, action: Settle | RecordGap, shown: int | None) -> None:
         now = self._line.belt.now
@@ -106,12 +151,16 @@ class Checker:
             self._heard.add((part.number, action.tag))
         if ASKS_FOR_A_GAP in inspection.reason:
             self._held.add(part.number)
-        if inspection.verdict is Verdict.PASS and shown != part.number:
+        if inspection.verdict is not Verdict.PASS:
+            return
+        if shown != part.number and action.frame not in self._hidden.frames:
             self._breaches.append(
                 f"wrong pass: part {part.number} passed on the picture of part {shown}, at {now:.1f} s"
             )
-        elif inspection.verdict is Verdict.PASS:
-            self._passed.add(part.number)
+            return
+        if shown != part.number:
+            self._excuse(HIDDEN_DELAY, part)
+        self._passed.add(part.number)
 
     def _part_of(self, action: Settle) -> BeltPart | None:
         """The part that the device takes this verdict for."""
@@ -265,8 +314,7 @@ class _Run:
         self._belt = self._world.belt
         self._set_quirks()
         station.attach(self._belt)
-        workable = abs(plant.delay_s - plant.stated_s) < belt.window_s / 2
-        self._checker = Checker(self._world, station, defective, workable, tell)
+        self._checker = Checker(self._world, station, plant, tell)
         self._kinds = self._fault_kinds()
 
     def play(self) -> CampaignReport:
@@ -278,7 +326,7 @@ class _Run:
                 self._wires.advance(belt.now + 1)
                 line.require_progress()
             self._wires.advance(max(belt.now, self._checker.quiet_from) + 5)
-        return self._checker.report()
+        return self._checker.report(self._wires.device.halts if isinstance(self._wires, PlcWires) else ())
 
     def _set_quirks(self) -> None:
         plant = self._plant
@@ -310,9 +358,7 @@ class _Run:
         kinds += ["camera halt", "camera noise", "camera delay", "feed gap"]
         kinds += [f"part {name}" for name in (*world.FAULTS, "frame-alternate", "belt-slow", "bin-full")]
         kinds += [f"device {name}" for name in self._wires.device.faults]
-        if output == "coils":  # A module obeys whatever write reaches it. The manual forbids a link that replays them.
-            kinds = [kind for kind in kinds if kind not in ("to-output repeat", "to-output reorder")]
-        else:
+        if output != "coils":
             kinds += [f"output-clock {kind}" for kind in clocks.FAULTS]
         if output == "plc":
             kinds += ["plc pause", "plc halt", "plc restart"]

@@ -41,6 +41,8 @@ class BeltPart:
     verdict_seen: float | None = None
     gate_commanded: bool = False
     nose_through: bool = False
+    at_lane_sensor: list[float] = field(default_factory=list)
+    """When its nose, and then its tail, came to the good-lane sensor."""
     end: End | None = None
     ended: float | None = None
 
@@ -99,7 +101,9 @@ class Belt:
 
     def drive(self, gate: bool, run: bool) -> None:
         if gate != self._gate:
-            self._gate_before, self._gate, self._gate_moved = self._gate_position(), gate, self.now
+            self._gate_before = self._gate_position()
+            self._gate = gate
+            self._gate_moved = self.now
         if run != self._run:
             self._run = run
             if self.stopped is not None:
@@ -141,38 +145,42 @@ class Belt:
     def due(self) -> float:
         """When something next happens."""
         timer = self._timers[0][0] if self._timers else math.inf
-        return min(self._device_due, timer, self._next_mark(self._speed())[0])
+        speed = self.layout.speed_mm_s * self.pace
+        mark_mm = min(self._marks[0][0] if self._marks else math.inf, self._halt_mm)
+        moving = self.travel_mm < self._halt_mm
+        reached = self.now + max(mark_mm - self.travel_mm, 0) / speed if moving else math.inf
+        return min(self._device_due, timer, reached)
 
     def advance(self, until: float) -> None:
+        """This loop is most of a run in simulated time, so it calls as little as it can."""
         marks = self._marks
         timers = self._timers
-        inputs = self._inputs()
+        top_speed = self.layout.speed_mm_s
+        inputs = (self.eye, self.lane, self.bin_full, self.acknowledge, self.reset)
         while True:
-            speed = self._speed()
-            reached, mark_mm = self._next_mark(speed)
-            due = min(self._device_due, timers[0][0] if timers else math.inf, reached)
+            due = timers[0][0] if timers and timers[0][0] < self._device_due else self._device_due
+            travel_mm = self.travel_mm
+            if travel_mm < self._halt_mm:
+                speed = top_speed * self.pace
+                mark_mm = marks[0][0] if marks and marks[0][0] < self._halt_mm else self._halt_mm
+                reached = self.now + (mark_mm - travel_mm) / speed if mark_mm > travel_mm else self.now
+                if reached <= due:
+                    due = reached
+                    travel_mm = mark_mm
+                else:
+                    travel_mm += speed * (due - self.now)
             if due > until:
                 return
-            self.travel_mm = mark_mm if reached <= due else self.travel_mm + speed * (due - self.now)
+            self.travel_mm = travel_mm
             self.now = due
             while marks and marks[0][0] <= self.travel_mm + EPSILON_MM:
                 heapq.heappop(marks)[2]()
             while timers and timers[0][0] <= due:
                 heapq.heappop(timers)[2]()
             before = inputs
-            inputs = self._inputs()
+            inputs = (self.eye, self.lane, self.bin_full, self.acknowledge, self.reset)
             if due >= self._device_due or inputs != before:
                 self._device_due = self._device.step(due, self)
-
-    def _inputs(self) -> tuple[bool, ...]:
-        return self.eye, self.lane, self.bin_full, self.acknowledge, self.reset
-
-    def _speed(self) -> float:
-        return self.layout.speed_mm_s * self.pace if self.travel_mm < self._halt_mm else 0
-
-    def _next_mark(self, speed: float) -> tuple[float, float]:
-        mark_mm = min(self._marks[0][0] if self._marks else math.inf, self._halt_mm)
-        return (self.now + max(mark_mm - self.travel_mm, 0) / speed if speed else math.inf), mark_mm
 
     def _gate_position(self) -> bool:
         return self._gate if self.now - self._gate_moved >= self.layout.lead_ms / 1000 else self._gate_before
@@ -203,6 +211,7 @@ class Belt:
         self.at(part.nose_mm + layout.bin_mm, partial(self._finish, part, End.GOOD_BIN))
 
     def _shade_lane(self, part: BeltPart, shading: bool) -> None:
+        part.at_lane_sensor.append(self.now)
         if shading and part.end is None:
             self._at_lane_sensor.add(part.number)
         else:

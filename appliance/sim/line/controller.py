@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
 from appliance.sim.clocks import DeviceClock
@@ -12,10 +12,12 @@ from firmware_io.controller import Controller
 from firmware_io.serial_protocol import Decoder
 
 VERDICTS = {code: verdict for verdict, code in VERDICT_CODES.items()}
-NOISE_S, NOISE_SHARE = 1.0, 0.01
+NOISE_S = 1.0
+NOISE_SHARE = 0.01
 UNPLUGGED_S = 1.2
 BOOT_S = 0.3
-STALL_S, STALL_GAP_S = (0.008, 0.013), (0.05, 0.5)
+STALL_S = (0.008, 0.013)
+STALL_GAP_S = (0.05, 0.5)
 """A garbage collection. Camera and gate are timed in hardware and go on, but no line is read or written."""
 
 
@@ -33,10 +35,13 @@ class SerialCable(Protocol):
 class _Firmware(Controller):
     """Each line that it sends begins with the time."""
 
-    stamp = 0
+    def __init__(self, stamp: Callable[[float], int]) -> None:
+        super().__init__()
+        self.now = 0.0
+        self._stamp = stamp
 
     def _send(self, kind: str, fields: tuple[int, ...]) -> None:
-        super()._send(kind, (self.stamp, *fields[1:]))
+        super()._send(kind, (self._stamp(self.now), *fields[1:]))
 
 
 class ControllerDevice:
@@ -76,11 +81,11 @@ class ControllerDevice:
             return self._booted
         firmware = self._firmware
         ms = int(1000 * (now - self._booted))
-        firmware.stamp = max(int(1000 * (self.clock.read(now) - self.clock.read(self._booted))), 0)
+        firmware.now = now
         for seen, sent in arrived:
             data = self._garble(sent, now)
             firmware.receive(data, ms)
-            for message in self._tap.feed(data):
+            for message in self._tap.feed(data) if b"VERDICT" in data else ():
                 if message.kind == "VERDICT":
                     line.verdict(message.fields[0], VERDICTS[message.fields[1]], seen)
         count = int((line.travel_mm - self._zero_mm) * self._counts_per_mm)
@@ -117,10 +122,13 @@ class ControllerDevice:
         return now < self._stall_ends
 
     def _boot(self, at: float) -> None:
-        self._firmware = _Firmware()
+        self._firmware = _Firmware(self._stamp)
         self._booted = at
         self._zero_mm = 0.0
         self._last_item = 0
+
+    def _stamp(self, now: float) -> int:
+        return max(int(1000 * (self.clock.read(now) - self.clock.read(self._booted))), 0)
 
     def _garble(self, data: bytes, now: float) -> bytes:
         """Noise flips, drops and adds bytes."""

@@ -8,7 +8,7 @@ import math
 import random
 from collections.abc import Callable
 from functools import partial
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -30,7 +30,8 @@ TURN_S = 0.05
 BOOT_S = 2.0
 TICK_S = 0.1
 LATENCY_S = 0.001
-JITTER_S, JITTER_SHARE = 0.06, 0.01
+JITTER_S = 0.06
+JITTER_SHARE = 0.01
 
 
 class Wires(Protocol):
@@ -173,13 +174,20 @@ class ModelStation:
         self.on_record(action, self._shown.pop(action.result.item, None))
 
 
+class _Sent(NamedTuple):
+    connection: int
+    at: float
+    header: Header
+    pixels: np.ndarray | None
+
+
 class ModelCable:
     """The plant's `CameraCable`, and the frame socket at its other end.
 
     Without `ticks` it is like a GigE camera, which sends only frames, each with one stamp.
     """
 
-    link: Link[tuple[int, Header, np.ndarray | None]]
+    link: Link[_Sent]
     commands: Link[None]
 
     def __init__(self, station: ModelStation) -> None:
@@ -188,6 +196,7 @@ class ModelCable:
         self.send_s = 0.0
         """How long it keeps a frame before it sends it."""
         self.halted_until = -math.inf
+        self.on_arrival: Callable[[int, float, Header], None] = lambda connection, sent, header: None
         self._station = station
         self._buffers = Buffers()
         self._remote = RemoteClock()
@@ -195,7 +204,8 @@ class ModelCable:
         self._connection = self._exposures = 0
 
     def attach(self, belt: Belt) -> None:
-        self._belt, rng = belt, self._station.rng
+        self._belt = belt
+        rng = self._station.rng
         self.link = Link(belt, self._arrive, rng, LATENCY_S)
         self.commands = Link(belt, lambda _: belt.fire(), rng, LATENCY_S)
         belt.after(TICK_S, self._tick)
@@ -228,21 +238,23 @@ class ModelCable:
         sent_ns = int(1e9 * self.clock.read(self._belt.now)) if self.ticks else captured_ns
         if captured_ns <= sent_ns:  # The frame socket takes no other.
             header = Header(sent_ns, True, shot.id, captured_ns, 2, 1, 1, shot.damage in ("flagged", "cut"))
-            self.link.send((self._connection, header, pixels))
+            self.link.send(_Sent(self._connection, self._belt.now, header, pixels))
 
     def _tick(self) -> None:
         now = self._belt.now
         if self.ticks:
             self._belt.after(TICK_S, self._tick)
             if self._plugged and now >= self.halted_until:
-                self.link.send((self._connection, Header(int(1e9 * self.clock.read(now)), True), None))
+                self.link.send(_Sent(self._connection, now, Header(int(1e9 * self.clock.read(now)), True), None))
 
-    def _arrive(self, message: tuple[int, Header, np.ndarray | None]) -> None:
-        if message[0] == self._connection:
-            self._station.run(partial(self._read, *message[1:]))
+    def _arrive(self, message: _Sent) -> None:
+        if message.connection == self._connection:
+            self._station.run(partial(self._read, message))
 
-    def _read(self, header: Header, pixels: np.ndarray | None) -> None:
+    def _read(self, message: _Sent) -> None:
+        connection, sent, header, pixels = message
         now = self._belt.now
+        self.on_arrival(connection, sent, header)
         at, leeway, slip = time_of(header, self._remote, now)
         if header.incomplete:
             self._station.hear(events.BadFrame(header.id, at, TORN, leeway, slip))

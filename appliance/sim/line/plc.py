@@ -44,6 +44,8 @@ class PlcProgram:
 
     def __init__(self, layout: LineLayout, section: dict[str, Any], now: float) -> None:
         self.dropped_until = self.halted_until = -math.inf
+        self.halts: list[tuple[float, float]] = []
+        """From when until when it scanned nothing."""
         self.low_first = section.get("word_order") == "low_first"
         self.clock = DeviceClock(now, start=1)
         self.stamps = True
@@ -158,7 +160,9 @@ class PlcProgram:
 
     def stop(self, now: float, seconds: float, with_clock: bool = True, restart: bool = False) -> None:
         """It scans nothing and shuts the gate, while the belt runs on."""
+        since = self.halts.pop()[0] if now < self.halted_until else now
         self.halted_until = max(self.halted_until, now + seconds)
+        self.halts.append((since, self.halted_until))
         if restart:
             self._power_up()
             self.clock = DeviceClock(self.halted_until, start=1)
@@ -207,7 +211,7 @@ class PlcProgram:
         return []
 
     def _bit(self, bit: State) -> bool:
-        return self._status is not None and bool(self._status.bits & bit._value_)
+        return self._status is not None and bool(self._status.bits & bit)
 
     def _stamp(self, now: float) -> int:
         return int(1000 * self.clock.read(now)) % 2**32 if self.stamps else 0

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from appliance.records import Verdict
 from appliance.sim.line.belt import BeltPart, End
 from appliance.sim.scorecard import GroundTruth
+from appliance.stations.line.outputs.actuator import MAY_HAVE_PASSED
 
 SAME_TRIGGER_S = 2.0
 """How far a record's time may lie from the trigger whose id it has, if another part had that id too."""
@@ -68,6 +69,8 @@ def _entry_for(part: BeltPart, at: float, near: Sequence[Entry], period_s: float
 
 def _own_verdict(part: BeltPart, entry: Entry | None) -> Verdict | None:
     verdict = entry.verdict if entry else part.verdict
+    if entry and entry.reason.startswith("withdrawn") and entry.reason.endswith(MAY_HAVE_PASSED):
+        verdict = Verdict.PASS  # The record says that it had a pass, and that either bin may have it.
     if verdict is None and not part.tags and part.gate_commanded:
         verdict = Verdict.PASS  # An open gate is the only verdict on such a wire, and a crash took the record.
     if verdict is not Verdict.PASS:

@@ -15,7 +15,7 @@ from appliance.io import events
 from appliance.io.cameras.source import FrameSource
 from appliance.io.tower import open_tower
 from appliance.messages import Command, State, Status
-from appliance.records import Frame
+from appliance.records import Frame, Verdict
 from appliance.runtime.interlocks import Interlock
 from appliance.runtime.last_good import NeedsRestart
 from appliance.runtime.recipe import Recipe
@@ -37,6 +37,7 @@ from appliance.stations.line.logic import (
 from appliance.stations.line.outputs.actuator import Actuator, signal_for
 from appliance.stations.line.pairing import PairingState
 from appliance.stations.line.settings import StationFile
+from appliance.stations.line.transit import Transit
 from appliance.vision.inspector import ImageInspector
 
 log = logging.getLogger(__name__)
@@ -73,6 +74,7 @@ class LineDriver:
         self._alarms = SavedState(self._journal, "alarms", tuple[str, ...], (), field="latched")
         for alarm in self._alarms.value:
             self._line.latch(alarm)
+        self._transit = Transit(self._journal, output)
         self._tower = open_tower(None if config.output.has_lamps else config.tower, None)
         station.service.on_stop(self._tower.close)
         self._frame_slots = threading.Semaphore(QUEUED_FRAMES)
@@ -106,6 +108,7 @@ class LineDriver:
             line.latch(alarm)
         for action in line.advance(self._station.clock()):
             self._perform(action)
+        self._transit.follow(self._station.clock())
         own = line.status
         self._alarms.save(own.alarms)
         alarms = "; ".join(filter(None, (own.stopped, *own.alarms)))
@@ -129,8 +132,11 @@ class LineDriver:
         self._tower.show(signal_for(shown))
 
     def finish(self) -> None:
+        for lost in self._transit.stop():
+            self._line.handle(lost, self._station.clock())
         for action in self._line.finish(self._station.clock()):
             self._perform(action)
+        self._transit.close()
         self._alarms.save(self._line.status.alarms)
 
     def execute(self, command: Command) -> str:
@@ -235,6 +241,7 @@ class LineDriver:
     def _settle(self, action: Settle) -> None:
         result = action.result
         self._output.act(action.tag, result.inspection.verdict)
+        self._transit.settled(result.item, action.tag, result.inspection.verdict is Verdict.PASS)
         work = self._inspected.pop(result.item, None)
         self._station.publisher.record(
             self._recipe_of(result.item),

@@ -1,5 +1,6 @@
 """A part and a frame while a line is working out whether they belong together. Times are on the station's clock."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,7 +29,10 @@ class Exposure:
     received: float | None = None
     fault_reason: str = ""
     simulated: bool = False
+    stamped: bool = True
     after_gap: bool = False
+    previous: float = -math.inf
+    """When the frame before it was taken."""
     examined: bool = False
 
 
@@ -50,6 +54,7 @@ class Item:
     earliest: float
     latest: float
     slip: float = 0.0
+    stamped: bool = True
     in_view_until: float | None = None
     """Only where the station fires the camera."""
     after_gap: bool = False

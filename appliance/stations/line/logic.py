@@ -198,7 +198,7 @@ class Line:
                 self._inspecting_since = None
                 tracker.inspected(event.item, event.inspection)
             case events.Missed():
-                self._actions.append(RecordGap(tracker.skip(event.count or 0, now), event.since, event.reason))
+                self._actions.append(RecordGap(tracker.skip(event, now), event.since, event.reason))
             case events.Spoiled():
                 self._spoil(event)
             case events.CameraState():
@@ -252,7 +252,7 @@ class Line:
         while pairing.remarks:
             self._note("frame", pairing.remarks.pop(0))
         memory = tracker.memory
-        if memory is not None and memory != self._memory:
+        if memory is not None and memory is not self._memory and memory != self._memory:
             self._memory = memory
             self._actions.append(memory)
         self._update_status(now)

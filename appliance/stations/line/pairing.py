@@ -5,18 +5,18 @@ Evenly spaced parts look the same a whole period earlier or later, so neither ti
 - A pair is proven when it keeps the count of the last proven pair, and its time singles out that item and shows the
   usual delay. A pair that keeps the count and whose time is in doubt waits for a later one to be proven.
 - The count may change only while the time is beyond doubt: pairs in a row must show the usual delay, and
-  the last must also arrive as pairs usually do.
+  the last must also arrive as pairs usually do. Neither link may have become slower since the last proven pair.
 - The usual delay is learnt only where no whole period can hide in it: at the first part after a gap in the feed, or
   from uneven spacing. It is forgotten when the frames wander off it, and then nothing passes until it is learnt again.
 """
 
 import math
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median
 
-from appliance.io.clock import PROMPT_S
 from appliance.stations.line.belt import BeltSettings
+from appliance.stations.line.evidence import Lateness, Pair, delay, is_uneven, lateness, least_apart
 from appliance.stations.line.item import Exposure, Item
 
 ID_PERIOD = 65535
@@ -26,13 +26,16 @@ MAX_WAITING = 32
 MAX_RUN = 128
 MAX_ASTRAY = 3
 DELAYS = 31
-CHANGE_PAIRS, UNSTAMPED_CHANGE_PAIRS = 2, 4
+CHANGE_PAIRS = 2
+UNSTAMPED_CHANGE_PAIRS = 4
 """How many pairs in a row change the count. A trigger that is timed only by its arrival is weaker evidence."""
-UNEVEN_S = 0.03
-"""Spacing must vary by this much, beyond the delay's own scatter, to tell one part from the next."""
+MAX_LATE_STARTS = 2
+NEW_LINK_S = 2.0
+"""A camera's new link may begin with a backlog, which nothing shows until it ends. Its pairs must agree this long."""
 
 NO_FRAME = "no frame came for this trigger: check the camera, its cable and its trigger wire"
 SLIPPED = "the camera's count and the triggers disagree: an exposure or a trigger was missed or doubled"
+NEW_LINK = "the camera has just connected, and its count is not yet matched to the triggers"
 TWO_FRAMES = "two frames came for one trigger: check the trigger wire for noise"
 FRAME_LATE = (
     "the frame's stamp and its arrival disagree: the camera's clock stepped or stalled, or its link or this box stalled"
@@ -41,7 +44,7 @@ TRIGGER_LATE = "the trigger's time is in doubt: the output's clock stepped or st
 ODD_DELAY = "the frame was not taken at the usual time after its trigger: check the trigger wire for noise"
 CURE = "Pause the feed for {gap_s:.0f} s"
 UNPROVEN = "the parts are evenly spaced, and nothing shows which frame is whose since the start or the last disturbance"
-CAMERA_SLIPPED = "the camera and its clock paused, or its link became slower, by a whole number of parts"
+CAMERA_SLIPPED = "the camera's clock jumped, or its link became slower, while its count was in doubt"
 OUTPUT_SLIPPED = "the output and its clock paused, or its link became slower, and it has not answered promptly since"
 OFF_CUE = "the camera's count slipped, and its frames no longer arrive when they did, whatever their stamps say"
 OFF_TIME = (
@@ -55,11 +58,13 @@ class PairingState:
     """What outlives a restart.
 
     `delay_s` is the usual delay from a trigger to its frame, or None while that is unproven. `frozen` are the digests
-    of pictures that the camera has repeated, since restarting the station does not thaw it.
+    of pictures that the camera has repeated, since restarting the station does not thaw it. `late_starts` counts the
+    recent feeds whose first frame came late, which one that seems on time does not outweigh.
     """
 
     delay_s: float | None
     frozen: tuple[int, ...] = ()
+    late_starts: int = 0
 
 
 class Pairing:
@@ -79,9 +84,11 @@ class Pairing:
         self._newest: Item | None = None
         self._waiting: list[Exposure] = []
         self._unproven: list[Item] = []
-        self._run: list[tuple[Item, Exposure]] = []
+        self._run: list[Pair] = []
         """Pairs in a row that their time singles out, and that the count in force does not prove."""
         self._offset: int | None = None
+        self._offset_in_doubt = False
+        """Since the last proven pair, a frame has fitted a trigger with another offset."""
         self._proven_count = 0
         self._learnt = memory.delay_s if memory else None
         self._delays: deque[float] = deque(maxlen=DELAYS)
@@ -89,9 +96,12 @@ class Pairing:
         """From hearing a trigger to hearing its frame, on the station's own clock."""
         self._last_delay = math.inf
         self._astray: set[int] = set()
-        self._camera_slip = self._output_slip = 0.0
-        """As much of each clock's slip as a proven pair has shown to be harmless."""
+        self._camera = Lateness(belt, two_way=False)
+        self._output = Lateness(belt, two_way=True)
+        self._on_time: Pair | None = None
+        """The last pair that arrived as usual."""
         self._last_trigger = self._last_frame = self._frame_heard = -math.inf
+        self._previous: Exposure | None = None
         self._camera_up = math.inf
         self._camera_fault_reason = ""
         self._opening: tuple[Item | None, Exposure | None] = (None, None)
@@ -106,6 +116,7 @@ class Pairing:
             self._opening = (None, None)
         elif self._camera_up == math.inf:
             self._camera_up = now
+            self._camera.reconnect()
             if self.memory is not None:
                 self._last_frame = now
                 self._doubt = UNPROVEN if self.memory.delay_s is None else self._doubt
@@ -115,25 +126,31 @@ class Pairing:
 
     def trigger(self, item: Item) -> None:
         self.memory = self.memory or PairingState(None)
-        item.after_gap = item.earliest - self._last_trigger >= self._gap
+        slipped = item.slip - self._newest.slip if self._newest else 0
+        item.after_gap = item.earliest - max(slipped, 0) - self._last_trigger >= self._gap
         self._last_trigger = item.latest
         if item.after_gap:
-            self._opening = (item if self._opens_feed(item) else None, self._opening[1])
+            self._open(item if self._opens_feed(item) else None, self._opening[1])
         self._newest = self._items[item.count] = item
         if len(self._items) > HISTORY:
             del self._items[next(iter(self._items))]
-        self._output_slip = min(self._output_slip, item.slip)
+        self._output.hear(lateness(item) - item.slip, item.slip, item.heard)
         if self._waiting:
             self._waiting = [frame for frame in self._waiting if not self._place(frame)]
             self._watch_strays()
 
     def frame(self, frame: Exposure) -> None:
-        frame.after_gap = frame.earliest + self._stated_delay - self._last_frame >= self._gap
+        slipped = 0.0
+        if self._previous is not None:
+            frame.previous = self._previous.earliest
+            slipped = frame.slip - self._previous.slip
+        self._previous = frame
+        frame.after_gap = frame.earliest - max(slipped, 0) + self._stated_delay - self._last_frame >= self._gap
         if frame.after_gap or self._opening[1] is None:
-            self._opening = (self._opening[0], frame)
+            self._open(self._opening[0], frame)
         self._last_frame = frame.latest + self._stated_delay
         self._frame_heard = frame.heard
-        self._camera_slip = min(self._camera_slip, frame.slip)
+        self._camera.hear(frame.latest - frame.earliest, frame.slip, frame.heard)
         if not self._place(frame):
             self._waiting = [*self._waiting[-MAX_WAITING:], frame]
             self._watch_strays()
@@ -157,27 +174,47 @@ class Pairing:
             return self._camera_fault_reason
         if item.latest - item.earliest > self._window:
             return TRIGGER_LATE
-        frame = min(self._waiting, key=lambda frame: _least_apart(item, frame), default=None)
-        if frame is None or _least_apart(item, frame) > self._belt.period_s:
+        frame = min(self._waiting, key=lambda frame: least_apart(item, frame), default=None)
+        if frame is None or least_apart(item, frame) > self._belt.period_s:
             return self._off_time() or NO_FRAME
         if frame.latest - frame.earliest > self._tolerance:
             return FRAME_LATE
-        if frame.slip - self._camera_slip > self._tolerance:
+        if self._camera.unexplained(frame.slip) > self._tolerance:
             return FRAME_LATE
-        if item.slip - self._output_slip > self._tolerance:
+        if self._output.unexplained(item.slip) > self._tolerance:
             return TRIGGER_LATE
-        return self._off_time() or OFF_TIME.format(ms=1000 * (_delay(item, frame) + self._stated_delay))
+        return self._off_time() or OFF_TIME.format(ms=1000 * (delay(item, frame) + self._stated_delay))
+
+    def _open(self, item: Item | None, frame: Exposure | None) -> None:
+        """Note the first trigger or the first frame of a feed."""
+        self._opening = (item, frame)
+        if item is not None and frame is not None and self.memory is not None and self._off_time():
+            late_starts = self.memory.late_starts + 1 + self._feed_ended_late(item, frame)
+            self.memory = replace(self.memory, late_starts=min(late_starts, MAX_LATE_STARTS))
+
+    def _feed_ended_late(self, item: Item, frame: Exposure) -> bool:
+        """The last frame of the feed before this pair's came long after the last trigger."""
+        last = self._items.get(item.count - 1)
+        return last is not None and self._window <= abs(frame.previous - last.earliest) < self._gap
+
+    def _starts_feed_on_time(self, item: Item, frame: Exposure) -> bool:
+        """A camera that is a period late seems on time if noise fires it a period before the feed begins."""
+        if not (item.after_gap and frame.after_gap) or self.memory is None:
+            return False
+        if self.memory.late_starts and not self._feed_ended_late(item, frame):
+            self.memory = replace(self.memory, late_starts=self.memory.late_starts - 1)
+        return not self.memory.late_starts
 
     def _opens_feed(self, item: Item) -> bool:
         """The camera was there, and idle. After a restart, a trigger with no stamp may be one that had been waiting."""
         watched_s = item.earliest - self._camera_up
         idle = self._frame_heard < item.earliest - self._gap
-        return idle and watched_s > (0 if _is_stamped(item) or self._learnt is None else self._belt.period_s)
+        return idle and watched_s > (0 if item.stamped or self._learnt is None else self._belt.period_s)
 
     def _place(self, frame: Exposure) -> bool:
         """False if no item that has been heard of can be this frame's."""
         item = self._by_count(frame)
-        if item is not None and _least_apart(item, frame) < self._window:
+        if item is not None and least_apart(item, frame) < self._window:
             if self._attach(item, frame):
                 self._follow_count(item, frame)
             return True
@@ -196,7 +233,7 @@ class Pairing:
 
     def _by_time(self, frame: Exposure) -> Item | None:
         for item in reversed(self._items.values()):
-            if _least_apart(item, frame) < self._window and self._singles_out(item, frame):
+            if least_apart(item, frame) < self._window and self._singles_out(item, frame):
                 return item
             if item.latest < frame.earliest - self._window:
                 break
@@ -206,7 +243,7 @@ class Pairing:
         """However the doubt falls, the frame is nearer to this trigger than to any other, heard or not."""
         most = max(frame.latest - item.earliest, item.latest - frame.earliest)
         neighbours = (self._items.get(item.count - 1), self._items.get(item.count + 1))
-        return most < self._half and all(other is None or _least_apart(other, frame) > most for other in neighbours)
+        return most < self._half and all(other is None or least_apart(other, frame) > most for other in neighbours)
 
     def _attach(self, item: Item, frame: Exposure) -> bool:
         if item.frame_id == frame.id:
@@ -222,7 +259,8 @@ class Pairing:
         return True
 
     def _follow_count(self, item: Item, frame: Exposure) -> None:
-        delay = _delay(item, frame)
+        self._watch_arrival(item, frame)
+        measured = delay(item, frame)
         before = self._last_delay
         self._last_delay = math.inf
         if not self._singles_out(item, frame):
@@ -234,43 +272,62 @@ class Pairing:
         elif slipped := self._slipped(item, frame):
             self._try_to_learn(item, frame, slipped)
             return
-        elif self._is_usual(item, frame) or abs(delay - before) <= self._tolerance:
-            self._last_delay = delay
+        elif self._is_usual(item, frame) or abs(measured - before) <= self._tolerance:
+            self._last_delay = measured
             self._prove(item, frame)
             return
         else:
-            self._last_delay = delay
+            self._last_delay = measured
             item.doubt = ODD_DELAY
         self._unproven = [*self._unproven[-HISTORY:], item]
 
+    def _watch_arrival(self, item: Item, frame: Exposure) -> None:
+        """Between two frames in a row that arrive as usual, no link became slower. Any new lateness is a clock's."""
+        if not self._arrived_as_usual(item, frame, self._tolerance):
+            return
+        if self._on_time is not None and self._on_time[1].earliest == frame.previous:
+            last_item, last_frame = self._on_time
+            self._camera.blame_clock(lateness(frame) - lateness(last_frame))
+            self._output.blame_clock(lateness(item) - lateness(last_item))
+        self._on_time = (item, frame)
+
     def _change_count(self, item: Item, frame: Exposure) -> None:
+        self._offset_in_doubt = True
         first = self._opening[0]
         if first is not None and first.frame_id is None and 0 < item.earliest - first.earliest < self._gap:
             self._unlearn()  # The first part after a gap has no frame, and this may be it.
-        doubt = self._slipped(item, frame) or ("" if self._is_usual(item, frame) else UNPROVEN)
+        doubt = self._slow_link() or ("" if self._is_usual(item, frame) else UNPROVEN)
         if doubt or (item.after_gap and frame.after_gap):
             self._try_to_learn(item, frame, doubt)
-        elif self._offset is None and item.count == 1 and frame is self._opening[1] and _is_stamped(item):
-            self._prove(item, frame)  # The first of each since a restart, with the usual delay. No count can exist yet.
+        elif self._is_first_of_each(item, frame):
+            self._prove(item, frame)
         else:
-            needed = CHANGE_PAIRS if _is_stamped(item) else UNSTAMPED_CHANGE_PAIRS
+            needed = CHANGE_PAIRS if item.stamped else UNSTAMPED_CHANGE_PAIRS
             steady = self._extend_run(item, frame) >= needed
             if not (steady and all(self._is_usual(*pair) for pair in self._run[-needed:])):
-                item.fault(SLIPPED)
-            elif self._on_cue(item, frame):
+                item.fault(NEW_LINK if self._camera.is_new else SLIPPED)
+            elif self._camera.is_new and len(self._run) < MAX_RUN and frame.heard - self._run[0][1].heard < NEW_LINK_S:
+                item.fault(NEW_LINK)
+            elif not self._waits or self._arrived_as_usual(item, frame, self._half):
                 self._prove(item, frame)
             else:
                 self._try_to_learn(item, frame, OFF_CUE)
 
+    def _is_first_of_each(self, item: Item, frame: Exposure) -> bool:
+        """Since a restart, so no count can exist yet. A trigger that was heard late may have others before it."""
+        first = self._offset is None and item.count == 1 and frame is self._opening[1]
+        return first and item.stamped and item.heard - item.earliest < self._window
+
     def _try_to_learn(self, item: Item, frame: Exposure, doubt: str) -> None:
         length = self._extend_run(item, frame)
-        if (item.after_gap and frame.after_gap) or _is_uneven(self._run, self._gap):
-            self._learnt = _delay(item, frame)
+        if self._starts_feed_on_time(item, frame) or is_uneven(self._run, self._gap):
+            self._learnt = delay(item, frame)
             self._delays.clear()
             self._waits.clear()
             self._unproven.clear()
             self._prove(item, frame)
             return
+        doubt = doubt or UNPROVEN
         if length > 1:
             self._doubt = doubt
         self._close_chain(item, kept_count=False)  # Their results must not hold up the round trip that ends a doubt.
@@ -293,19 +350,21 @@ class Pairing:
             self._close_chain(item, offset == self._offset)
         self._proven_count = max(self._proven_count, item.count)
         self._offset = offset
+        self._offset_in_doubt = False
         self._doubt = ""
         self._opening = (None, self._opening[1])
-        self._camera_slip = frame.slip
-        self._output_slip = item.slip
+        self._camera.prove(frame.slip)
+        self._output.prove(item.slip)
+        self._on_time = (item, frame)
         self._run.clear()
         self._astray.clear()
-        self._delays.append(_delay(item, frame))
+        self._delays.append(delay(item, frame))
         self._waits.append(frame.heard - item.heard)
         usual = median(self._delays)
         if self._learnt is None:
             self._learnt = usual
-        remembered = self.memory.delay_s if self.memory else None
-        if remembered is None or abs(usual - remembered) > self._tolerance / 2:
+        memory = self.memory or PairingState(None)
+        if memory.delay_s is None or memory.late_starts or abs(usual - memory.delay_s) > self._tolerance / 2:
             self.memory = PairingState(usual)
 
     def _close_chain(self, item: Item, kept_count: bool) -> None:
@@ -322,33 +381,41 @@ class Pairing:
                 other.fault(other.doubt)
 
     def _unlearn(self) -> None:
-        self._learnt, self.memory = None, PairingState(None)
+        self._learnt = None
+        self.memory = replace(self.memory or PairingState(None), delay_s=None)
 
     def _is_usual(self, item: Item, frame: Exposure) -> bool:
         if self._learnt is None or self.memory is None or self.memory.delay_s is None:
             return False
-        least = frame.earliest - item.latest - self._tolerance
-        most = frame.latest - item.earliest + self._tolerance
+        tolerance = self._tolerance if item.stamped else self._tolerance + (item.latest - item.earliest) / 2
+        least = frame.earliest - item.latest - tolerance
+        most = frame.latest - item.earliest + tolerance
         return least <= self.memory.delay_s <= most or least <= self._learnt <= most
 
     def _is_usual_at_an_end(self, item: Item, frame: Exposure) -> bool:
         """If a link stalled, its stamps are right. If a clock lost time, its arrivals are."""
         usual = self.memory.delay_s if self.memory else None
         delays = (taken - fired for taken in (frame.earliest, frame.latest) for fired in (item.earliest, item.latest))
-        return usual is not None and any(abs(delay - usual) <= self._tolerance for delay in delays)
+        return usual is not None and any(abs(one - usual) <= self._tolerance for one in delays)
 
-    def _on_cue(self, item: Item, frame: Exposure) -> bool:
+    def _arrived_as_usual(self, item: Item, frame: Exposure, within_s: float) -> bool:
         """The two arrived as far apart as proven pairs have, whatever their stamps say."""
         wait = frame.heard - item.heard
-        return not self._waits or any(abs(wait - usual) < self._half for usual in self._waits)
+        return any(abs(wait - usual) < within_s for usual in self._waits)
+
+    def _slow_link(self) -> str:
+        """A link that is a period slower looks like a missed or an extra exposure, so the count must not change."""
+        return OUTPUT_SLIPPED if self._output.may_be_slow else CAMERA_SLIPPED if self._camera.may_be_slow else ""
 
     def _slipped(self, item: Item, frame: Exposure) -> str:
-        """Why this pair could be wrong by whole parts, if a clock that lost time was really a link that slowed down."""
-        if item.slip - self._output_slip >= self._window:
+        """Why a pair that keeps the count could be wrong: a slower link could make up for a slip of the count."""
+        if self._output.unexplained(item.slip) >= self._window:
             return OUTPUT_SLIPPED
-        slip = frame.slip - self._camera_slip
+        slip = self._camera.unexplained(frame.slip)
         if slip < self._window:
             return ""
+        if self._offset_in_doubt:
+            return CAMERA_SLIPPED
         count = item.count - 1
         other = self._items.get(count)
         while other is not None and other.earliest > item.latest - slip + 2 * self._tolerance:
@@ -366,7 +433,7 @@ class Pairing:
             if before is None or before.frame_id is not None:
                 continue
             leeway = frame.latest - frame.earliest + before.latest - before.earliest
-            slip = frame.slip - self._camera_slip + before.slip - self._output_slip
+            slip = max(self._camera.unexplained(frame.slip), self._output.unexplained(before.slip))
             if leeway < self._window and slip < self._tolerance:
                 self._astray.add(before.count)
         if len(self._astray) >= MAX_ASTRAY:
@@ -381,39 +448,8 @@ class Pairing:
         item, frame = self._opening
         if item is None or frame is None or item.frame_id == frame.id:
             return ""
-        delay = _delay(item, frame)
-        if not self._window <= abs(delay) < self._gap:
+        measured = delay(item, frame)
+        if not self._window <= abs(measured) < self._gap:
             return ""
-        text = OFF_TIME.format(ms=1000 * (delay + self._stated_delay))
+        text = OFF_TIME.format(ms=1000 * (measured + self._stated_delay))
         return f"{text}. If it only missed the first trigger: {CURE.format(gap_s=math.ceil(self._gap)).lower()}"
-
-
-def _is_stamped(item: Item) -> bool:
-    return item.latest - item.earliest <= PROMPT_S
-
-
-def _delay(item: Item, frame: Exposure) -> float:
-    return frame.earliest - item.earliest
-
-
-def _least_apart(item: Item, frame: Exposure) -> float:
-    return max(frame.earliest - item.latest, item.earliest - frame.latest, 0)
-
-
-def _is_uneven(run: list[tuple[Item, Exposure]], reach_s: float) -> bool:
-    """The frames repeat the triggers' spacing as paired, and would not if shifted by any number of parts in reach."""
-    triggers = [item.earliest for item, _ in run]
-    frames = [frame.earliest for _, frame in run]
-    shifts = sum(at >= triggers[-1] - reach_s for at in triggers)
-    if len(run) < shifts + 3:
-        return False
-    limit = 2 * _scatter(triggers, frames) + UNEVEN_S
-    return all(
-        _scatter(triggers[shift:], frames) > limit and _scatter(triggers, frames[shift:]) > limit
-        for shift in range(1, shifts + 1)
-    )
-
-
-def _scatter(triggers: list[float], frames: list[float]) -> float:
-    delays = [frame - trigger for trigger, frame in zip(triggers, frames, strict=False)]
-    return max(delays) - min(delays)

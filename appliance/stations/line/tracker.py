@@ -6,10 +6,11 @@
 
 from collections import deque
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
-from appliance.io.events import BadFrame, Trigger
+from appliance.io.events import BadFrame, Missed, Trigger
 from appliance.records import Frame, InspectionResult, Verdict
 from appliance.stations.line.belt import BeltSettings
 from appliance.stations.line.item import FIRED_LATE, Exposure, Item
@@ -50,7 +51,7 @@ class Tracker:
     def memory(self) -> PairingState | None:
         paired = self.pairing.memory
         frozen = self._repeats.repeated
-        return PairingState(paired.delay_s if paired else None, frozen) if frozen else paired
+        return replace(paired or PairingState(None), frozen=frozen) if frozen else paired
 
     def trigger(self, trigger: Trigger, job: int, now: float) -> bool:
         """Start an item. True if the caller must fire the camera for it."""
@@ -66,6 +67,7 @@ class Tracker:
             earliest=trigger.earliest,
             latest=trigger.latest,
             slip=trigger.slip,
+            stamped=trigger.stamped,
         )
         if trigger.fault_reason:
             item.fault(trigger.fault_reason)
@@ -80,9 +82,10 @@ class Tracker:
             self.pairing.trigger(item)
         return trigger.fire
 
-    def skip(self, count: int, now: float) -> range:
+    def skip(self, missed: Missed, now: float) -> range:
         """Number triggers that were counted and never heard of."""
-        if count:
+        count = missed.count or 0
+        if count or missed.unwatched:
             self.pairing.missed(now)
         self._count += count
         self.last_number += count
@@ -154,7 +157,8 @@ class Tracker:
         """The picture must be taken after the command, and before the next part can be at the camera."""
         last_chance = item.triggered - item.slip + self._belt.period_s / 2
         item.earliest = item.latest = now
-        item.slip = 0
+        item.slip = 0.0
+        item.stamped = True
         item.in_view_until = last_chance + self._belt.tolerance_s
         if now > last_chance:
             item.fault(FIRED_LATE)

@@ -151,7 +151,7 @@ def test_a_short_or_a_stated_delay_costs_no_part(delay_s, stated_s):
 
 
 def test_a_start_among_even_parts_needs_a_memory_or_a_gap():
-    assert outcomes(fed(EVEN, first=3), memory=PairingState(0.0))[1:] == ["pass"] * 36
+    assert outcomes(fed(EVEN, first=3), memory=PairingState(0.0))[21:] == ["pass"] * 16
     said = outcomes(fed([*EVEN, 6.1, 6.2], first=3))
     assert all("Pause the feed for 2 s" in reason for reason in said[:-2])
     assert said[-2:] == ["pass"] * 2
@@ -161,6 +161,21 @@ def test_a_start_among_even_parts_needs_a_memory_or_a_gap():
 def test_uneven_spacing_shows_which_frame_is_whose(delay_s, passes):
     times = np.cumsum(np.random.default_rng(1).uniform(0.11, 0.17, 60)).tolist()
     assert ("pass" in outcomes(fed(times, delay_s, first=3))) == passes
+
+
+def test_noise_a_period_before_the_feed_does_not_excuse_a_camera_that_is_a_period_late():
+    times = [start + part * PERIOD for start in (0, 4, 8) for part in range(10)]
+    triggers = [(at, Trigger(part, at, at)) for part, at in enumerate(times)]
+    exposures = sorted([*times, 8 - PERIOD])
+    frames = [(at + PERIOD, frame(number, number, at + PERIOD)) for number, at in enumerate(exposures)]
+    assert "pass" not in outcomes(triggers + frames)
+
+
+def test_a_missed_first_exposure_costs_one_feed():
+    times = [start + part * PERIOD for start in (0, 4) for part in range(10)]
+    triggers = [(at, Trigger(part, at, at)) for part, at in enumerate(times)]
+    frames = [(at + 0.005, frame(number, number, at)) for number, at in enumerate(times[1:])]
+    assert [said == "pass" for said in outcomes(triggers + frames)] == [False] * 10 + [True] * 10
 
 
 def test_a_delay_that_creeps_up_to_a_period_does_not_become_the_next_parts():

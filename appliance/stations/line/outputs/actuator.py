@@ -16,6 +16,8 @@ from firmware_io import serial_protocol as wire
 
 VERDICT_CODES = {Verdict.PASS: wire.PASS, Verdict.REJECT: wire.REJECT, Verdict.FAULT: wire.FAULT}
 """The same on the serial link and in the PLC's registers."""
+MAY_HAVE_PASSED = ". It was good, and if it was nearly at the gate it may have gone through"
+"""Ends the reason of a pass that is withdrawn where the station could not follow its part."""
 
 
 def signal_for(status: LineStatus) -> Signal:
@@ -40,6 +42,9 @@ class Actuator(Protocol):
 
     def act(self, tag: int, verdict: Verdict) -> None:
         """Called once for each trigger, in trigger order. A part that gets no PASS in time must be rejected."""
+
+    def before_gate(self, tag: int) -> bool:
+        """Whether this part, which was passed, would lose its pass if the station ended now."""
 
     def show(self, status: LineStatus) -> None:
         """Called at least 20 times a second. Heartbeats depend on it, so that a hung loop looks like a dead host."""

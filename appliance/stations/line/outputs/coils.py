@@ -93,6 +93,8 @@ class TimedGate:
 
     def __init__(self, belt: BeltSettings, link: PollTiming):
         self.events: list[OutputEvent] = []
+        self.opened_for = 0
+        """The tag of the last part that the gate was opened for."""
         self._link = link
         self._period = belt.period_s
         speed = belt.speed_mm_s
@@ -164,6 +166,7 @@ class TimedGate:
                     self._spoil(part, LATE)
                 elif now < self._shuts(part):
                     part.opened = True
+                    self.opened_for = part.tag or 0
                     return self._shuts(part), True
         return -math.inf, True
 
@@ -189,7 +192,7 @@ class TimedGate:
         part.spoiled = bool(fault_reason)
         self._at_eye = part
         self._parts.append(part)
-        self.events.append(Trigger(self._tags, earliest, latest, self._link.fire, fault_reason))
+        self.events.append(Trigger(self._tags, earliest, latest, self._link.fire, fault_reason, stamped=False))
 
     def _watch_eye(self, blocked: bool, asked: float, heard: float) -> None:
         """One long sensor pulse is two parts that touch. Two in a row mean a slow belt, so all positions are wrong."""
@@ -226,7 +229,7 @@ class TimedGate:
         return [part for part in self._parts if part.latest >= first and part.earliest <= last]
 
     def _was_blind(self, since: float, until: float) -> None:
-        self.events.append(Missed(None, since, BLIND))
+        self.events.append(Missed(None, since, BLIND, unwatched=True))
         self._parts.append(_TimedPart(None, since, until, until, spoiled=True))
         if self._to_lane is not None and any(not part.opened for part in self._due_at_lane(since, until)):
             self._halt(UNWATCHED)
@@ -382,6 +385,9 @@ class CoilsOutput:
         if verdict is Verdict.PASS:
             self._passes.put(tag)
 
+    def before_gate(self, tag: int) -> bool:
+        return tag > self._gate.opened_for
+
     def show(self, status: LineStatus) -> None:
         self._shown = (status, time.monotonic())
 
@@ -400,11 +406,15 @@ class CoilsOutput:
     def _drive(self) -> None:
         while not self._passes.empty():
             self._gate.permit(self._passes.get())
-        (status, shown), now, outputs = self._shown, time.monotonic(), self._settings.outputs
+        (status, shown) = self._shown
+        now = time.monotonic()
+        outputs = self._settings.outputs
         heard = now - shown < HUNG_S
         open_until, run = self._gate.drive(now, heard and status.run)
         self._module.set(outputs.gate, open_until > now, until=open_until)
         self._module.set(outputs.belt, run)
+        if not run:
+            self._module.insist(outputs.belt)
         self._tower.show(signal_for(status) if heard else Signal.FAULT)
         self._module.write(most=1)
 

@@ -21,7 +21,12 @@ from appliance.io.tower import TowerSettings
 from appliance.records import Verdict
 from appliance.settings import LocalPath
 from appliance.stations.line.belt import BeltSettings
-from appliance.stations.line.outputs.actuator import VERDICT_CODES, ActuatorSettings, require_lane_sensor
+from appliance.stations.line.outputs.actuator import (
+    MAY_HAVE_PASSED,
+    VERDICT_CODES,
+    ActuatorSettings,
+    require_lane_sensor,
+)
 from firmware_io import serial_protocol as wire
 from firmware_io.controller import STALL_MS
 from firmware_io.conveyor import MAX_PARTS
@@ -33,8 +38,8 @@ log = logging.getLogger(__name__)
 #
 # - A session starts with a fresh random number, so nothing said in an earlier one can be taken for part of this one.
 # - Every STATUS carries the controller's item count, so a lost TRIGGER is noticed and becomes a gap in the journal.
-# - When the controller's clock has lost time, a new session is begun: its round trip shows whether the link was to
-#   blame.
+# - Each SETUP names a new session, so its answer times the link. When the controller's clock has lost time and the line
+#   cannot pair its frames, a new session is begun to show whether the link was to blame.
 
 BEAT_S = 0.05
 SETUP_S = 0.2
@@ -59,7 +64,7 @@ CAUSES = {
     wire.LOST: "it never reached the good-lane sensor: check the gate and the sensor",
 }
 UNHEARD = "the controller's triggers did not reach the station: check the serial cable and the controller's power"
-NEW_SESSION = "the link to the I/O controller was set up again: it failed, or the controller's clock lost time"
+NEW_SESSION = f"the link to the I/O controller failed or was set up again before the gate{MAY_HAVE_PASSED}"
 SILENT = "the I/O controller does not answer: check its power, its cable and its firmware's version"
 
 
@@ -67,22 +72,30 @@ class _Part(NamedTuple):
     session: int
     item: int
     at_gate: float
+    """The encoder's count."""
 
 
 class ControllerSession:
+    _session: int
     _received: int
     _setup_due: float
     _beaten: float
     _asked: float
-    _setups: int
     _linked: bool
 
     def __init__(self, setup: tuple[int, ...], new_session: Callable[[], int], now: float, belt: BeltSettings) -> None:
         self._setup = setup
         self._new_session = new_session
         self._belt = belt
+        fields = dict(zip(wire.SETUP_FIELDS, setup, strict=True))
+        self._to_gate = fields["open_counts"]
+        self._top_speed = self._to_gate / belt.budget_s
+        self._watchdog_s = fields["watchdog_ms"] / 1000
+        self._encoder = 0
+        self._encoder_at = now
+        self._moving = False
         self._passed: deque[_Part] = deque(maxlen=MAX_PARTS)
-        self._clock = RemoteClock(samples=4)
+        self._clock = RemoteClock(samples=4, two_way=True)
         self._decoder = wire.Decoder()
         self._outbox = bytearray()
         self._panel: events.OutputState | None = None
@@ -91,12 +104,17 @@ class ControllerSession:
         self._presses: tuple[int, int] | None = None
         self._owed: list[_Part] = []
         self._sent = 0
+        self._faulting = False
         self._heard = self._counted = now
         self._begin(now)
 
     @property
     def damaged(self) -> int:
         return self._decoder.damaged
+
+    @property
+    def _needs_timing(self) -> bool:
+        return self._faulting and self._clock.slip >= self._belt.window_s
 
     def receive(self, data: bytes, now: float, fault_reason: str = "") -> list[events.OutputEvent]:
         """Call it at least every 50 ms, with no data if there is none. `fault_reason` says why the port is closed."""
@@ -108,8 +126,8 @@ class ControllerSession:
                 self._clock.observe(message.fields[0] / 1000, now)
         for message in messages:
             if message.session == self._session and message.sequence > self._received:
-                if not self._linked and self._setups == 1:  # After a second SETUP, it could answer either.
-                    self._clock.round_trip(now - self._asked)
+                if not self._linked:
+                    self._clock.round_trip(now - self._asked - STALL_MS / 1000)
                 self._received = message.sequence
                 self._heard = now
                 self._linked = True
@@ -121,11 +139,11 @@ class ControllerSession:
             self._lose(f"the I/O controller's port is closed ({fault_reason}): check its cable", now, found)
         elif now - self._heard > SILENCE_S:
             self._lose(SILENT, now, found)
-        elif self._linked and self._clock.slip >= self._belt.window_s and now - self._asked > SILENCE_S:
+        elif self._linked and self._needs_timing and now - self._asked > SILENCE_S:
             self._end_session(now, found)
         if not self._linked and now >= self._setup_due:
+            self._session = self._new_session()
             self._asked = now
-            self._setups += 1
             self._setup_due = now + SETUP_S
             self._send("SETUP", self._setup)
         return found
@@ -139,12 +157,22 @@ class ControllerSession:
                 self._passed.append(owed)
 
     def show(self, status: events.LineStatus, now: float) -> None:
+        self._faulting = bool(status.fault_reason)
         beat = (int(status.run), int(status.ready), int(status.buzzer))
         changed = beat != self._beat
         self._beat = beat
         if self._linked and (changed or now - self._beaten >= BEAT_S):
             self._beaten = now
             self._send("BEAT", beat)
+
+    def before_gate(self, tag: int, now: float) -> bool:
+        count = self._encoder_by(now)
+        for part in reversed(self._passed):
+            if part.at_gate <= count or part.session != self._session:
+                break
+            if part.item == tag:
+                return True
+        return False
 
     def make_safe(self) -> None:
         self._send("SAFE", ())
@@ -155,16 +183,20 @@ class ControllerSession:
         self._outbox = bytearray()
         return data
 
+    def _encoder_by(self, at: float) -> float:
+        """The most that it may have counted by then."""
+        return self._encoder + self._moving * self._top_speed * (at - self._encoder_at)
+
     def _end_session(self, now: float, found: list[events.OutputEvent]) -> None:
         """The controller drops the passes of the parts before the gate, and takes no more verdicts for them."""
-        lost = [*(part for part in self._passed if part.at_gate > now), *self._owed]
+        count = self._encoder_by(min(now, self._heard + self._watchdog_s))
+        lost = [*(part for part in self._passed if part.at_gate > count), *self._owed]
         found += [events.Spoiled(part.item, NEW_SESSION) for part in lost if part.session == self._session]
         self._begin(now)
 
     def _begin(self, now: float) -> None:
         self._session = self._new_session()
         self._clock.reconnect()
-        self._setups = 0
         self._linked = False
         self._received = 0
         self._setup_due = now
@@ -185,15 +217,19 @@ class ControllerSession:
             self._count_to(item - 1, found)
             self._last_item = item
             self._counted = at - slip
-            self._owed.append(_Part(self._session, item, at + self._belt.budget_s))
+            self._owed.append(_Part(self._session, item, self._encoder_by(at) + self._to_gate))
             found.append(events.Trigger(item, at, at + leeway, slip=slip))
         elif message.kind == "SPOILED":
             found.append(events.Spoiled(message.fields[1], CAUSES.get(message.fields[2], "the controller refused it")))
 
     def _status(self, fields: tuple[int, ...], found: list[events.OutputEvent]) -> None:
-        ms, last_item, _, stop, bin_full, resets, acknowledgements = fields
+        ms, last_item, encoder, stop, bin_full, resets, acknowledgements = fields
+        self._moving = encoder != self._encoder
+        self._encoder = encoder
+        self._encoder_at = self._heard
         self._count_to(last_item, found)
-        self._last_item, self._counted = last_item, self._clock.read(ms / 1000).at - self._clock.slip
+        self._last_item = last_item
+        self._counted = self._clock.read(ms / 1000).at - self._clock.slip
         self._report(events.OutputState("", STOPS.get(stop, "the controller stopped the belt"), bool(bin_full)), found)
         before = self._presses
         self._presses = (resets, acknowledgements)
@@ -262,7 +298,8 @@ class ControllerTerminals:
 MAX_COUNTS_PER_S = 10_000
 LEAST_GAP_COUNTS = 8
 SAFE_REPEATS = 3
-BITS_PER_ITEM, BITS_PER_S_IDLE = 500, 14_000
+BITS_PER_ITEM = 500
+BITS_PER_S_IDLE = 14_000
 
 
 class ControllerSettings(ActuatorSettings):
@@ -390,6 +427,10 @@ class ControllerOutput:
         with self._lock:
             self._session.act(tag, verdict)
             self._flush()
+
+    def before_gate(self, tag: int) -> bool:
+        with self._lock:
+            return self._session.before_gate(tag, time.monotonic())
 
     def show(self, status: LineStatus) -> None:
         with self._lock:

@@ -127,6 +127,10 @@ class PlcOutput:
         with self._lock:
             self._handshake.act(tag, verdict)
 
+    def before_gate(self, tag: int) -> bool:
+        with self._lock:
+            return self._handshake.before_gate(tag, time.monotonic())
+
     def show(self, status: LineStatus) -> None:
         with self._lock:
             if not self._closed.is_set():

@@ -25,6 +25,8 @@ from firmware_io.plc_map import Command, ControlBlock, Error, Offline, State, St
 # - With TriggerTime and Clock, the stamp is read through the PLC's clock as its writes have shown it.
 # - Without them, a trigger is as old as the PLC's last silence, because it may have waited through all of it. That
 #   holds only for a PLC that exchanges the blocks while it is idle, since another's silence is no stall.
+# - A write that was held up in an earlier silence can still come later. A wired camera's count shows that. Where the
+#   station fires the camera nothing does, so there a trigger is as old as the first silence since the one before it.
 
 OLDEST_TRIGGER_S = 60
 SILENT_SHARE = 0.4
@@ -46,6 +48,8 @@ class Cadence:
         self.cyclic = False
         self.since = -math.inf
         """A trigger that the last request brought was made after this."""
+        self.first_silence = math.inf
+        """When the first silence since the last trigger began."""
         self._silence = SILENT_SHARE * period_s
         self._last = -math.inf
         self._idle = self._prompt = self._silences = 0
@@ -56,6 +60,11 @@ class Cadence:
     def lapsed(self) -> bool:
         return self._silences > HABITUAL_SILENCES
 
+    @property
+    def steady(self) -> bool:
+        """A silence would be a stall."""
+        return self.cyclic or self._prompt >= BUSY_REQUESTS
+
     def hear(self, now: float, triggered: bool, idle: bool) -> None:
         """After a silence, a PLC may have several triggers to catch up on, each with a handshake of its own."""
         silent = now - self._last > self._silence
@@ -64,6 +73,7 @@ class Cadence:
             self.since = self._last
         if silent:
             self._resumed = now
+            self.first_silence = min(self.first_silence, self._last) if self.cyclic else math.inf
         if silent or (catching_up and triggered):
             self._busy = now
         self._idle = self._idle + 1 if idle and not silent else 0
@@ -80,30 +90,47 @@ class Cadence:
 class PlcTiming:
     """`delay_s` is the most that a trigger without a time can be late, on a link that has not stalled."""
 
-    def __init__(self, period_s: float, delay_s: float) -> None:
-        self.clock = RemoteClock(samples=4)
+    def __init__(self, period_s: float, delay_s: float, fires: bool) -> None:
         self.reads = Cadence(period_s)
         self.writes = Cadence(period_s)
-        self._delay = max(delay_s, 2 * PROMPT_S)  # A trigger with no time must never look as sharp as one with.
+        self._clock = RemoteClock(samples=4, two_way=True)
+        self._delay = max(0 if fires else delay_s, 2 * PROMPT_S)
+        self._fires = fires
         self._clock_ms: int | None = None
+        self._best_trip = period_s / 2
+        self._timed = False
+
+    def round_trip(self, seconds: float) -> None:
+        """A trip includes the PLC's scans, so only what exceeds its best is the link's."""
+        self._timed = True
+        self._clock.round_trip(seconds - self._best_trip)
+        self._best_trip = min(self._best_trip, seconds)
 
     def hear_clock(self, clock_ms: int, now: float) -> None:
         last = clock_ms if self._clock_ms is None else self._clock_ms
         self._clock_ms = last + _signed(clock_ms - last)
-        self.clock.observe(self._clock_ms / 1000, now)
+        self._clock.observe(self._clock_ms / 1000, now)
+        if not self._timed:  # A PLC waits for each reply, so its next request is a round trip too.
+            self._clock.round_trip(now - max(self.reads.since, self.writes.since) - self._best_trip)
 
     def trigger(self, block: ControlBlock, now: float) -> Reading:
-        age_ms = _signed(block.clock_ms - block.trigger_ms)
-        if block.clock_ms and block.trigger_ms and self._clock_ms is not None and age_ms >= 0:
-            at, leeway, slip = self.clock.read((self._clock_ms - age_ms) / 1000)
+        if is_stamped(block) and self._clock_ms is not None:
+            at, leeway, slip = self._clock.read((self._clock_ms - _signed(block.clock_ms - block.trigger_ms)) / 1000)
         else:
             changes_only = self.writes.lapsed and self.reads.cyclic
             cadence = self.writes if self.writes.cyclic and not changes_only else self.reads
-            at = min(cadence.since if cadence.cyclic else now, now - self._delay)
+            at = min(cadence.since if cadence.steady else now, now - self._delay)
+            if self._fires:
+                at = min(at, cadence.first_silence)
             leeway = now - at
-            slip = 0
+            slip = 0.0
+        self.reads.first_silence = self.writes.first_silence = math.inf
         oldest = now - OLDEST_TRIGGER_S
         return Reading(max(at, oldest), max(at + leeway, oldest) - max(at, oldest), slip)
+
+
+def is_stamped(block: ControlBlock) -> bool:
+    return bool(block.clock_ms and block.trigger_ms) and _signed(block.clock_ms - block.trigger_ms) >= 0
 
 
 def _signed(difference: int) -> int:
@@ -113,6 +140,7 @@ def _signed(difference: int) -> int:
 # The station's side of the PLC handshake: register reads and writes and a time in; events out.
 
 MAX_RESULTS = 32
+MAX_RECENT = 256
 HEARTBEAT_S = 0.1
 HUNG_S = 0.5
 RESTART_IDS = 3
@@ -129,13 +157,13 @@ REUSED = "the PLC used this id again before it had collected the result"
 UNCOLLECTED = "the PLC did not collect the result before the gate: check the network, and ResultAck in its program"
 UNWATCHED = "the PLC saw no heartbeat for 500 ms, and so withdrew its passes: the station, the link or the PLC stalled"
 WITHDRAWN = "the PLC will not let this part through"
-_TRIGGER = int(Command.TRIGGER)
 EDGES: dict[Command, events.OutputEvent] = {Command.RESET: events.Reset(), Command.ALARM_ACK: events.Acknowledge()}
 
 
 @dataclass(slots=True)
 class _Result:
     item: int
+    triggered: float
     at_gate: float
     verdict: Verdict | None = None
     first_read: float | None = None
@@ -166,7 +194,7 @@ class PlcHandshake:
         self._oldest_write = max(self._on_belt, OLDEST_TRIGGER_S / belt.period_s)
         """In ids."""
         self._block = ControlBlock()
-        self._timing = PlcTiming(belt.period_s, 0 if habits.fire else habits.delay_s)
+        self._timing = PlcTiming(belt.period_s, habits.delay_s, habits.fire)
         self._status = events.LineStatus()
         self._shown = -math.inf
         self._owed: deque[_Result] = deque()
@@ -179,7 +207,10 @@ class PlcHandshake:
         self._last_item: int | None = None
         self._highest = self._in_order = 0
         """The highest recent id. If lower ones came after it and were old writes, the count goes on from it."""
-        self._last_trigger = now
+        self._recent: deque[tuple[int, int]] = deque(maxlen=math.ceil(min(self._oldest_write, MAX_RECENT)))
+        """The id and the TriggerTime of each."""
+        self._last_judged = now
+        """The trigger time of the last part that was judged. Only its frame proves such a time."""
         self._job_asked: int | None = None
 
     def write(self, address: int, values: Sequence[int], now: float) -> list[events.OutputEvent]:
@@ -236,22 +267,23 @@ class PlcHandshake:
         status = self._status
         offline = self._offline(now)
         result = self._results[0] if self._results and not asked & Command.RESULT_ACK else None
-        executing = asked & Command.JOB_EXECUTE
-        flags = {
-            State.ONLINE: not offline,
-            State.TRIGGER_READY: not offline and asked & Command.TRIGGER_ENABLE and not asked & Command.TRIGGER,
-            State.TRIGGER_ACK: asked & Command.TRIGGER,
-            State.BUSY: self._owed,
-            State.RESULT_VALID: result,
-            State.PASS: result and result.verdict is Verdict.PASS,
-            State.COMPLETED: self._completed,
-            State.RUN: status.run and self._shown > -math.inf,  # Until the first `show`, an alarm may be latched.
-            State.BUZZER: status.buzzer,
-            State.JOB_DONE: executing and status.refused_job is None and status.job == self._job_asked,
-            State.JOB_FAILED: executing and status.refused_job == self._job_asked,
-        }
+        executing = bool(asked & Command.JOB_EXECUTE)
+        triggered = bool(asked & Command.TRIGGER)
+        flags = (
+            State.ONLINE * (not offline),
+            State.TRIGGER_READY * (not offline and bool(asked & Command.TRIGGER_ENABLE) and not triggered),
+            State.TRIGGER_ACK * triggered,
+            State.BUSY * bool(self._owed),
+            State.RESULT_VALID * (result is not None),
+            State.PASS * (result is not None and result.verdict is Verdict.PASS),
+            State.COMPLETED * self._completed,
+            State.RUN * (status.run and self._shown > -math.inf),  # Until the first `show`, an alarm may be latched.
+            State.BUZZER * status.buzzer,
+            State.JOB_DONE * (executing and status.refused_job is None and status.job == self._job_asked),
+            State.JOB_FAILED * (executing and status.refused_job == self._job_asked),
+        )
         return StatusBlock(
-            bits=sum(bit for bit, on in flags.items() if on),
+            bits=sum(flags),
             heartbeat=int(max(self._shown, 0) / HEARTBEAT_S) & 0xFFFF,
             boot=self._boot,
             offline=offline,
@@ -267,6 +299,8 @@ class PlcHandshake:
         """On an overrun the oldest result that is not yet shown is dropped: its part is the most likely to be gone."""
         result = self._owed.popleft()
         result.verdict = result.verdict or (verdict if result.item == tag else Verdict.FAULT)
+        if verdict is not Verdict.FAULT:
+            self._last_judged = result.triggered
         self._results.append(result)
         self._completed = not self._completed
         if len(self._results) > MAX_RESULTS:
@@ -276,12 +310,23 @@ class PlcHandshake:
 
     def show(self, status: events.LineStatus, now: float) -> list[events.OutputEvent]:
         """Gives the passes that have been lost since the last call."""
+        if self._shown > -math.inf and (not status.run or self._block.bits & Command.LANE_STOP):
+            for result in self._collected:
+                if result.at_gate > self._shown:  # It waits on a stopped belt.
+                    result.at_gate += now - self._shown
         self._status = status
         self._shown = now
         for result in self._results:
             if now > result.at_gate:
                 self._spoil(result, UNCOLLECTED)
         return self._take_spoiled()
+
+    def before_gate(self, tag: int, now: float) -> bool:
+        """A PLC keeps its passes until its watchdog trips, and is taken to run its belt at top speed."""
+        held = not self._status.run or self._block.bits & Command.LANE_STOP
+        lost_from = now if held else now + WATCHDOG_S - HEARTBEAT_S
+        waiting = any(result.item == tag for result in self._results)
+        return waiting or any(result.item == tag and result.at_gate > lost_from for result in self._collected)
 
     def make_safe(self) -> None:
         self._status = events.LineStatus(self._status.job, "stopping", ("the station has stopped",))
@@ -299,7 +344,7 @@ class PlcHandshake:
 
     def _activity(self) -> tuple[bool, bool]:
         """Whether Trigger is on, and whether nothing at all is under way."""
-        triggered = bool(self._block.bits & _TRIGGER)
+        triggered = bool(self._block.bits & Command.TRIGGER)
         return triggered, not (triggered or self._owed or self._results)
 
     def _collect(self, now: float) -> None:
@@ -309,7 +354,7 @@ class PlcHandshake:
         if result.first_read is None:
             self._spoil(result, UNCOLLECTED)
         else:
-            self._timing.clock.round_trip(now - result.first_read)
+            self._timing.round_trip(now - result.first_read)
 
     def _spoil(self, result: _Result, reason: str) -> None:
         if result.verdict in (Verdict.PASS, None):
@@ -325,7 +370,8 @@ class PlcHandshake:
         last = self._last_item
         item = block.item or (last or 0) % 0xFFFFFFFF + 1
         at, leeway, slip = self._timing.trigger(block, now)
-        fresh = bool(block.trigger_ms and block.clock_ms) and leeway < self._tolerance
+        stamped = is_stamped(block)
+        fresh = stamped and leeway < self._tolerance and self._is_newest(block)
         highest = self._highest
         restarted = item == 1 and highest - item > self._on_belt
         stale = not (fresh or restarted) and 0 <= highest - item <= self._oldest_write
@@ -335,27 +381,34 @@ class PlcHandshake:
         found = self._take_spoiled()
         swapped = last is not None and item - last == 1 << 16
         if swapped:
-            found.append(events.Missed(None, self._last_trigger, SWAPPED))
-        elif item not in ((last or 0) % 0xFFFFFFFF + 1, highest + 1):
-            why = UNHEARD if item > (last or 0) else RESTARTED
-            found.append(
-                events.Missed.between(highest if 0 < highest < item else last, item - 1, self._last_trigger, why)
-            )
-            if last is not None:
-                self.error = Error.TRIGGERS_LOST
+            found.append(events.Missed(None, self._last_judged, SWAPPED))
+        elif item != (last or 0) % 0xFFFFFFFF + 1:
+            found += self._missed(item)
         if fault_reason := SWAPPED if swapped else self._fault_reason(block):
             self.error = Error.TRIGGER_REFUSED
         self._in_order = self._in_order + 1 if item - 1 == last else 0
         if item > highest or restarted or self._in_order >= RESTART_IDS:
             self._highest = item
         self._last_item = item
-        if not stale:
-            self._last_trigger = at - slip
-        self._owed.append(_Result(item, at + leeway + self._budget))
-        return [
-            *found,
-            events.Trigger(item, at, at + leeway, self._habits.fire, STALE if stale else fault_reason, slip, stale),
-        ]
+        self._recent.append((item, block.trigger_ms))
+        self._owed.append(_Result(item, at - slip, at + leeway + self._budget))
+        reason = STALE if stale else fault_reason
+        return [*found, events.Trigger(item, at, at + leeway, self._habits.fire, reason, slip, stale, stamped)]
+
+    def _is_newest(self, block: ControlBlock) -> bool:
+        """An old write is stamped no later than the triggers that overtook it, or than its own first copy."""
+        return all(_signed(block.trigger_ms - stamp) > 0 for _, stamp in self._recent)
+
+    def _missed(self, item: int) -> list[events.OutputEvent]:
+        """This id does not follow the last. Only ids above all recent ones are surely not on record yet."""
+        last = self._last_item
+        if last is None:
+            return [events.Missed.between(None, item - 1, self._last_judged, UNHEARD)]
+        heard = max((one for one, _ in self._recent if one - item <= self._oldest_write), default=last)
+        if item == self._highest + 1 == heard + 1:
+            return []
+        self.error = Error.TRIGGERS_LOST
+        return [events.Missed.between(heard, item - 1, self._last_judged, UNHEARD if item > last else RESTARTED)]
 
     def _fault_reason(self, block: ControlBlock) -> str:
         job = self._status.job if self._job_asked is None else self._job_asked

@@ -73,3 +73,18 @@ def test_a_lost_trigger_is_reported_as_missed():
         found += host.receive(b"" if ms == 120 else data, ms / 1000)
     assert [type(event) for event in found] == [events.OutputState, events.Trigger, events.Missed, events.Trigger]
     assert found[2].count == 1 and found[2].since < 0.12
+
+
+def test_a_pass_is_before_the_gate_until_the_encoder_says_otherwise():
+    host, controller = ControllerSession(SETUP, itertools.count(1).__next__, 0, BELT), Controller()
+    before_gate = {}
+    for ms in range(0, 4000, 10):
+        count = min(ms, 200) + max(ms - 3000, 0)  # The belt stands for 2.8 s, with the part short of the gate.
+        controller.receive(host.take(), ms)
+        controller.step(ms, count, 100 <= ms < 140, False, False, False, False)
+        for event in host.receive(controller.take(), ms / 1000):
+            if isinstance(event, events.Trigger):
+                host.act(event.tag, Verdict.PASS)
+        host.show(events.LineStatus(0, ""), ms / 1000)
+        before_gate[ms] = host.before_gate(1, ms / 1000)
+    assert [before_gate[ms] for ms in (150, 2900, 3100, 3300)] == [True, True, True, False]
