@@ -15,6 +15,7 @@ GROUPS = {
         "order": "Give a running station an order, such as reload or acknowledge.",
         "page": "Print the address and token of a station's status page.",
         "journal": "Show what a station recorded.",
+        "report": "Write a printable report of a lot or a shift.",
         "safe": "Make the outputs of a stopped or killed station safe.",
     },
     "Commission": {
@@ -63,7 +64,7 @@ _MODULES = {
     "models": ["eval", "detect", "shadow", "promote", "rollback"],
     "radar": ["image", "import", "channels", "adapter"],
     "simulate": ["demo", "hil", "sim", "stage"],
-    "journal": ["journal"],
+    "journal": ["journal", "report"],
 }
 
 

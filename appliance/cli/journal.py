@@ -1,4 +1,4 @@
-"""`linesift journal`."""
+"""`linesift journal` and `report`."""
 
 import json
 import re
@@ -49,10 +49,45 @@ def _boxes(context: click.Context, option: click.Parameter, texts: tuple[str, ..
     return [(box[1], tuple(map(float, box.groups()[1:]))) for box in found if box] or None
 
 
+_file_argument = click.argument("file", type=click.Path(path_type=Path), metavar="STATION.yaml|JOURNAL.db")
+_since_option = click.option(
+    "--since", callback=_moment, help="A time, such as 10:30 or 2027-03-01T06:00, or an age: 90s, 8h, 2d."
+)
+_until_option = click.option("--until", callback=_moment, help="The same.")
+
+
 @click.command()
-@click.argument("file", type=click.Path(path_type=Path), metavar="STATION.yaml|JOURNAL.db")
-@click.option("--since", callback=_moment, help="A time, such as 10:30 or 2027-03-01T06:00, or an age: 90s, 8h, 2d.")
-@click.option("--until", callback=_moment, help="The same.")
+@_file_argument
+@click.option("--lot", help="Only this lot.")
+@_since_option
+@_until_option
+@click.option("--out", type=click.Path(dir_okay=False, path_type=Path), default="report.html", help="The HTML file.")
+@json_option
+def report_command(
+    file: Path, lot: str | None, since: datetime | None, until: datetime | None, out: Path, as_json: bool
+) -> None:
+    """Write a printable report of a lot, of a shift, or of the whole journal. The station may be running."""
+    from appliance.files import replacing
+    from appliance.journal.reader import JournalReader, Search
+    from appliance.journal.report.figures import Figures
+    from appliance.journal.report.page import report_page
+
+    path = _journal(file)
+    if out.resolve() in (file.resolve(), path.resolve()):
+        raise InputError(f"{out}: is the station's own file. Name an HTML file with --out.")
+    with JournalReader(path) as reader:
+        figures = Figures(reader, Search(since, until, lot=lot or None))
+    page = report_page(figures, path)
+    with replacing(out) as opened:
+        opened.write(page)
+    counts = ", ".join(f"{count:,} {verdict}" for verdict, count in figures.totals.items())
+    click.echo(json.dumps({"file": str(out), **figures.summary()}) if as_json else f"{out}: {counts}")
+
+
+@click.command()
+@_file_argument
+@_since_option
+@_until_option
 @click.option("--verdict", type=click.Choice(["pass", "reject", "fault"]))
 @click.option("--class", "label", help="Only items with a finding of this class.")
 @click.option("--lot")

@@ -20,7 +20,7 @@ from appliance.errors import InputError
 from appliance.journal import disk, schema
 from appliance.journal.audit import storable, without_secrets
 from appliance.journal.disk import Beside
-from appliance.journal.schema import Event, Gap, Limits, Memo, Record, time_of, to_date, to_ms, unpack_findings
+from appliance.journal.schema import Event, Gap, Limits, Memo, Record, Setup, time_of, to_date, to_ms, unpack_findings
 from appliance.records import OTHER, Verdict, cause_classes
 
 # A search, and the index that answers it in order, so that no query sorts or reads more rows than it must.
@@ -118,7 +118,7 @@ def where(terms: dict[str, Any]) -> tuple[str, list[Any]]:
 
 # Searches a journal, beside a running station or after it.
 
-__all__ = ["EVERYTHING", "Event", "Gap", "JournalReader", "Limits", "Memo", "Record", "Search"]
+__all__ = ["EVERYTHING", "Event", "Gap", "JournalReader", "Limits", "Memo", "Record", "Search", "Setup"]
 
 PAGE = 5000
 _VERDICTS = {verdict.value: verdict for verdict in Verdict}
@@ -126,7 +126,7 @@ _RECORD = (
     "epoch, item, items.at, verdict, findings, reason, score, latency_ms, tag, frame, lot, "
     "model, checksum, job, setup, samples.name"
 )
-_SINCE_VERSION_3 = ("job_name", "dimensions")
+_NO_SAMPLE = "items.id NOT IN (SELECT id FROM samples)"
 _JOINS = " CROSS JOIN setups ON setups.id = setup LEFT JOIN samples ON samples.id = items.id"
 _GAP = "epoch, first, last, since, until, reason"
 
@@ -148,7 +148,8 @@ class JournalReader:
             if version == 1:
                 self._db.executescript(schema.STAND_INS)
             self._version = version
-            self._columns = ", ".join([_RECORD, *(name if version >= 3 else "NULL" for name in _SINCE_VERSION_3)])
+            self._version = version
+            self._columns = ", ".join([_RECORD, *map(self._since_version_3, ("job_name", "dimensions"))])
         except sqlite3.Error as error:
             raise self._unreadable(error) from None
         if timeout_s is not None:
@@ -206,13 +207,25 @@ class JournalReader:
     def causes(self, search: Search = EVERYTHING) -> Counter[str]:
         """How much product was rejected for each class. Rejects with the same reason have the same causes."""
         way = plan(replace(self._narrowed(search), verdict=Verdict.REJECT))
-        clause, values = where(way.terms | {"items.id NOT IN (SELECT id FROM samples)": ()})
+        clause, values = where(way.terms | {_NO_SAMPLE: ()})
         alike = "reason, CASE reason WHEN '' THEN findings END"
         query = f"SELECT reason, findings, count(*) FROM {way.source}{clause} GROUP BY {alike}"
         counts: Counter[str] = Counter()
         for reason, findings, items in self._db.execute(query, values).fetchall():
             counts.update(dict.fromkeys(cause_classes(reason, unpack_findings(findings)), items))
         return counts
+
+    def fault_reasons(self, search: Search = EVERYTHING) -> Counter[str]:
+        """How much product faulted for each reason."""
+        way = plan(replace(self._narrowed(search), verdict=Verdict.FAULT))
+        clause, values = where(way.terms | {_NO_SAMPLE: ()})
+        return Counter(dict(self._db.execute(f"SELECT reason, count(*) FROM {way.source}{clause} GROUP BY 1", values)))
+
+    def measurements(self, search: Search = EVERYTHING) -> Iterator[tuple[int, str, float | None, int, str | None]]:
+        """The product's `at`, verdict, score, setup and dimensions as stored, which is much faster than `records`."""
+        way = plan(self._narrowed(search))
+        columns = f"items.at, verdict, score, setup, {self._since_version_3('dimensions')}"
+        return self._in_order(self._db, columns, way.source, way.terms | {_NO_SAMPLE: ()}, (way.key, way.id), None)
 
     def lots(self) -> list[str]:
         """The one that ran last comes first."""
@@ -249,9 +262,12 @@ class JournalReader:
         gaps = sorted(map(_gap, rows), key=lambda gap: gap.since)
         return [gap for gap in gaps if search.lot is None or self._lot_of(gap) == storable(search.lot)]
 
-    def events(self, search: Search = EVERYTHING, last: int | None = None, text: str | None = None) -> Iterator[Event]:
+    def events(
+        self, search: Search = EVERYTHING, last: int | None = None, text: str | None = None, kinds: tuple[str, ...] = ()
+    ) -> Iterator[Event]:
         """From the journal and the auxiliary database. `text` must occur in the kind, text or actor."""
         terms = when(search, "+at") | {"instr(lower(kind || ' ' || text || ' ' || actor), lower(?))": text}
+        terms[f"kind IN ({', '.join('?' * len(kinds))})"] = kinds or None
 
         def read(db: sqlite3.Connection) -> Iterator[Event]:
             rows = self._in_order(db, "epoch, at, kind, text, actor", "events", terms, ("id", "id"), last)
@@ -283,6 +299,10 @@ class JournalReader:
         if row is None:
             raise InputError(f"{self.path}: has no setup {setup}. Take the number from a record's 'setup'.")
         return without_secrets(json.loads(row[0]))
+
+    def setup(self, setup: int) -> Setup:
+        query = f"SELECT model, checksum, job, {self._since_version_3('job_name')} FROM setups WHERE id = ?"
+        return Setup._make(self._db.execute(query, (setup,)).fetchone())
 
     def limits(self, setup: int) -> dict[str, Limits]:
         """The dimensions that the records with this `setup` were held to, in the station file's order."""
@@ -318,6 +338,10 @@ class JournalReader:
         """The kind of the station that last ran."""
         return (self._db.execute("SELECT kind FROM boots ORDER BY epoch DESC LIMIT 1").fetchone() or ("",))[0]
 
+    def station(self) -> str:
+        """Its name, which may be blank."""
+        return (self._db.execute("SELECT station FROM boots ORDER BY epoch DESC LIMIT 1").fetchone() or ("",))[0]
+
     def in_use(self) -> bool:
         """Whether a station has the journal open."""
         return disk.is_locked(self.path)
@@ -345,6 +369,9 @@ class JournalReader:
             f"0), coalesce({first.format('gaps')}, (SELECT max(id) FROM gaps), 0)",
             {"epoch": epoch},
         ).fetchone()
+
+    def _since_version_3(self, column: str) -> str:
+        return column if self._version >= 3 else "NULL"
 
     def _count(self, search: Search) -> int:
         """Counting in an index and subtracting the samples beats reading each row."""

@@ -204,6 +204,15 @@ class Record(NamedTuple):
     dimensions: dict[str, float]
 
 
+class Setup(NamedTuple):
+    """What a record's `setup` says of its model and job."""
+
+    model: str
+    checksum: str
+    job: str | None
+    job_name: str | None
+
+
 class Limits(NamedTuple):
     """A dimension's tolerance. Either side may be open."""
 

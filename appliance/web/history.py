@@ -22,6 +22,8 @@ from starlette.types import Receive, Scope, Send
 from appliance.journal.formats import csv_lines, moment, plain
 from appliance.journal.image_store import ImageStore, KeptImage
 from appliance.journal.reader import Event, JournalReader, Record, Search
+from appliance.journal.report.figures import Figures
+from appliance.journal.report.page import report_page
 from appliance.records import Box, Verdict
 from appliance.settings import Settings
 from appliance.web.requests import Id, ItemRequest, Signed, body, place, query
@@ -32,6 +34,7 @@ from appliance.web.requests import Id, ItemRequest, Signed, body, place, query
 # or the orders.
 
 QUERY_S = 10.0
+REPORT_S = 120.0
 QUERIES_AT_ONCE = 3
 EXPORTS_AT_ONCE = 2
 CHUNK_LINES = 500
@@ -64,6 +67,10 @@ class _Terms(_Period):
     tag: _Word | None = None
 
 
+class _Reported(_Period):
+    lot: _Word | None = None
+
+
 class _Exported(_Terms):
     semicolons: bool = Field(False, exclude=True)
 
@@ -93,9 +100,13 @@ def history_routes(journal: Path, pictured: bool) -> list[Route]:
         terms = query(request, _Exported)
         return _Download(_csv(journal, terms), exports, "journal.csv", "text/csv")
 
+    async def report(request: Request) -> Response:
+        return _Download(_report(journal, query(request, _Reported).search()), exports, "report.html", "text/html")
+
     return [
         Route("/api/items", items),
         Route("/api/items.csv", export),
+        Route("/api/report.html", report),
         Route("/api/summary", summary),
         Route("/api/events", events),
         Route("/api/lots", lots),
@@ -135,6 +146,12 @@ def _page(name: str, find: Callable[[Search, int], Iterable[Record | Event]], te
         older = rows[0].at + TICK if later else rows[0].at
         rows = later or list(find(replace(terms.search(), since=older), MAX_ROWS))
     return {name: [plain(row) for row in reversed(rows)], "older": older and older.isoformat("T", "milliseconds")}
+
+
+def _report(journal: Path, search: Search) -> Generator[bytes, None, None]:
+    with JournalReader(journal, timeout_s=REPORT_S) as reader:
+        figures = Figures(reader, search)
+    yield report_page(figures, journal)
 
 
 def _csv(journal: Path, terms: _Exported) -> Generator[bytes, None, None]:

@@ -75,7 +75,14 @@ def test_where_others_can_connect_looking_needs_a_token(station, monkeypatch, we
     bind = socket.create_server
     monkeypatch.setattr(socket, "create_server", lambda address, **rest: bind(("127.0.0.1", address[1]), **rest))
     line = station(**web)
-    for path in (*READS, "/api/events", "/api/kept", "/api/pictures/1/1", "/static/%2e%2e/api/status"):
+    for path in (
+        *READS,
+        "/api/report.html",
+        "/api/events",
+        "/api/kept",
+        "/api/pictures/1/1",
+        "/static/%2e%2e/api/status",
+    ):
         reply = line.client.get(path)
         assert reply.status_code in (401, 404) and "cell-1" not in reply.text
     assert line.client.post("/api/session").status_code == 401

@@ -36,6 +36,20 @@ def test_the_export_is_of_what_the_form_shows(browser, station, tmp_path):
     rows(browser, 1)
 
 
+def test_the_report_is_of_the_chosen_lot_and_shows_its_pictures_with_no_server(browser, station, tmp_path):
+    line = station()
+    line.judge()
+    line.show(lot="A&B")
+    line.keep(line.judge("reject", DENT, reason="dent", pixels=GREY))
+    line.judge()
+    line.settle()
+    browser.open(line.address + "/journal?lot=A%26B&verdict=reject")
+    rows(browser, 1)
+    browser.open(browser.download("#report", tmp_path / "report.html").as_uri())
+    assert browser.each(".totals td") == ["2", "1", "1", "0", "50.00%"]
+    assert browser.each("img", "node.naturalWidth > 0") == [True]
+
+
 def test_a_lot_is_chosen_from_a_list_and_shown_whole_with_its_own_gaps(browser, station):
     line, now = station(), time.monotonic()
     for lot, hours in (("A ", 30), ("B", 20), ("A ", 1)):

@@ -12,6 +12,7 @@ const DECIMAL_COMMA = (0.5).toLocaleString().includes(",");
 const USUAL_PERIOD = "8h";
 // Exporting searches first, so that the file, the form and the table agree.
 const csv = el("a", { id: "csv", class: "button", download: true, onclick: () => table.search() }, "Export CSV");
+const report = el("a", { id: "report", class: "button", download: true, onclick: () => table.search() }, "Report");
 const totals = el("div", { id: "totals" });
 const lot = lotChoice(new URLSearchParams(location.search).get("lot"), { onchange: showWholeLot });
 
@@ -28,6 +29,9 @@ function gap({ epoch, first, last, since, until, reason }) {
 
 function aimExport() {
   csv.href = `/api/items.csv?${table.terms()}&semicolons=${DECIMAL_COMMA}`;
+  // A report is of a whole lot or period, whatever verdict, class or tag is searched for.
+  const whole = [...table.terms()].filter(([name]) => ["since", "until", "lot"].includes(name));
+  report.href = `/api/report.html?${new URLSearchParams(whole)}`;
 }
 
 async function total(terms, signal) {
@@ -53,7 +57,7 @@ const table = listing({
       el("option", { value: "" }, "any"), VERDICTS.map((verdict) => el("option", {}, verdict)))),
     field("Class", "class"), el("label", {}, "Lot", lot), field("Tag", "tag"),
   ],
-  extras: csv,
+  extras: [csv, report],
   above: totals,
   searched: total,
   columns: {
