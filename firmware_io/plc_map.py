@@ -12,6 +12,8 @@ from enum import IntEnum
 CONTROL_ADDRESS, CONTROL_WORDS = 0, 8
 STATUS_ADDRESS, STATUS_WORDS = 100, 12
 WITHDRAW_ADDRESS, WITHDRAW_WORDS = 20, 2
+DIMENSIONS_ADDRESS, DIMENSIONS_WORDS = 120, 36
+MAX_DIMENSIONS, UNITS_PER_MM = 16, 10_000
 CLOCK_ADDRESS = 6
 _CONTROL, _STATUS = "HHIII", "HHHHHHIIHH"
 
@@ -95,6 +97,13 @@ class StatusBlock:
     @classmethod
     def of(cls, words: Sequence[int], low_first: bool = False) -> "StatusBlock":
         return cls(*_recast(words, f"{STATUS_WORDS}H", _STATUS, low_first))
+
+
+def dimension_words(item: int, values_mm: Sequence[float], low_first: bool = False) -> list[int]:
+    """The dimensions block: the item's id, how many values it has, a spare word, and the values."""
+    values = [min(round(value * UNITS_PER_MM), 2**31 - 1) for value in values_mm[:MAX_DIMENSIONS]]
+    unused = [0] * (MAX_DIMENSIONS - len(values))
+    return _recast([item, len(values), 0, *values, *unused], f"IHH{MAX_DIMENSIONS}i", f"{DIMENSIONS_WORDS}H", low_first)
 
 
 def id_words(item: int, low_first: bool = False) -> list[int]:

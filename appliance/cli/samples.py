@@ -20,45 +20,72 @@ _ANGLES = ("0", "90", "180", "270")
 
 
 @click.command()
-@click.argument("picture", type=click.Path(path_type=Path))
-@click.option("--diameter-mm", required=True, type=click.FloatRange(0.01, 200), help="The pin's diameter.")
+@click.argument("pictures", metavar="PICTURE...", nargs=-1, required=True, type=click.Path(path_type=Path))
+@click.option(
+    "--diameter-mm",
+    "diameters_mm",
+    required=True,
+    multiple=True,
+    type=click.FloatRange(0.01, 200),
+    help="The pin's diameter. Give one for each PICTURE.",
+)
+@click.option("--gamma", type=click.FloatRange(1, 3), help="The camera's. [default: what a backlit pin's edges show]")
 @click.option(
     "--base",
     type=click.Choice(["bottom", "top", "left", "right"]),
     help="The side of the frame where a part's base is. [default: bottom, or left if the pins lie across]",
 )
+@click.option("--one-view", is_flag=True, help="There is no cage: all that shows is one pin.")
 @click.option("--angles", default="0,90,180,270", help="Each strip's angle, from the left or the top.")
 @click.option("--mirrored", default="90,270", help="The angles whose strips are mirror images, or 'none'.")
 @bits_option
 @json_option
 def calibrate_command(
-    picture: Path, diameter_mm: float, base: str | None, angles: str, mirrored: str, as_json: bool
+    pictures: tuple[Path, ...],
+    diameters_mm: tuple[float, ...],
+    gamma: float | None,
+    base: str | None,
+    one_view: bool,
+    angles: str,
+    mirrored: str,
+    as_json: bool,
 ) -> None:
-    """Find the four strips and the scale in a PICTURE of a gauge pin, and print a station file's `views`."""
+    """Find the scale, and a cage's four strips, in a PICTURE of a gauge pin, and print a station file's `views`.
+
+    A second pin of another diameter also shows how far the light moves an edge.
+    """
     order = angles.split(",")
     flipped = set(mirrored.split(",")) - {"none"}
     if sorted(order) != sorted(_ANGLES) or not flipped <= set(_ANGLES):
         raise click.UsageError("--angles takes each of 0,90,180,270 once, and --mirrored some of them or 'none'.")
+    if len(diameters_mm) != len(pictures):
+        raise click.UsageError("give one --diameter-mm for each PICTURE, in the same order.")
     import yaml
 
     from appliance.images import read_image
-    from appliance.vision.cage.calibration import calibrate
     from appliance.vision.frame_checks import Unusable
-    from appliance.vision.settings import LEARNT
+    from appliance.vision.gauging.calibration import Pin, calibrate, measure_pin
 
+    pins: list[Pin] = []
     try:
-        mirrors = tuple(angle in flipped for angle in order)
-        found = calibrate(read_image(picture), diameter_mm, base, tuple(map(int, order)), mirrors)
+        for picture, diameter_mm in zip(pictures, diameters_mm, strict=True):
+            pins.append(measure_pin(read_image(picture), diameter_mm, base, pins[0].gamma if pins else gamma, one_view))
+        found = calibrate(pins, tuple(map(int, order)), tuple(angle in flipped for angle in order))
     except Unusable as error:
         raise InputError(f"{picture}: {error}") from None
     for warning in found.warnings:
         click.echo(f"warning: {warning}", err=True)
-    views = found.views.model_dump(mode="json", exclude={"kind", *LEARNT})
+    if gamma is None and pins[0].gamma != 1:
+        cure = "Turn it off in the camera if you can. If it is off, give --gamma 1."
+        click.echo(f"warning: the pin's edges show a gamma of {pins[0].gamma:g}. {cure}", err=True)
+    views = found.views.model_dump(mode="json", exclude_unset=True)
+    widths = pins[0].widths.round(2).tolist()
     if as_json:
-        click.echo(json.dumps({**views, "pin_px": found.widths_px}))
+        click.echo(json.dumps({**views, "pin_px": widths}))
     else:
-        click.echo(f"# The pin is {', '.join(map(str, found.widths_px))} pixels wide in the four views.")
-        click.echo(yaml.safe_dump({"views": views}, sort_keys=False, default_flow_style=None), nl=False)
+        where = "the four views" if len(widths) > 1 else "the one view"
+        click.echo(f"# The pin is {', '.join(map(str, widths))} pixels wide in {where}.")
+        click.echo(yaml.safe_dump({"views": views}, sort_keys=False, default_flow_style=None, width=120), nl=False)
 
 
 _SECONDS = click.FloatRange(0, min_open=True)
@@ -218,7 +245,7 @@ def replay_command(
     config = load_for_service(station)
     from appliance.io.recording import read_recording
     from appliance.runtime.overrides import in_force, with_bundle
-    from appliance.stations.line.recorder import inspect_takes, save_views
+    from appliance.stations.line.recorder import Inspect, gauge_alone, inspect_takes, save_views
     from appliance.vision.fitting import views_of
     from appliance.vision.inspector import ImageInspector
     from appliance.vision.jobs import InspectionSettings
@@ -240,9 +267,13 @@ def replay_command(
         click.echo(json.dumps(summary) if as_json else f"The views of {count} frames are in {cut_views}")
         return
     with naming(station):
-        if not (model or chosen.model):
+        inspector: Inspect
+        if model or chosen.model:
+            inspector = ImageInspector(with_bundle(chosen, model) if model else chosen, chosen.views, config.threads)
+        elif chosen.dimensions:
+            inspector = gauge_alone(chosen)
+        else:
             raise InputError("has no live bundle. Give --model BUNDLE.")
-        inspector = ImageInspector(with_bundle(chosen, model) if model else chosen, chosen.views, config.threads)
     counts: Counter[str] = Counter()
     for take, inspection in inspect_takes(inspector, recording, takes):
         changed = take.verdict not in (None, inspection.verdict)
@@ -254,6 +285,7 @@ def replay_command(
                 take.file or f"id {take.id}",
                 inspection.verdict,
                 inspection.reason,
+                *(f"{name}={value:.4f}" for name, value in inspection.dimensions.items()),
                 changed and f"(was {take.verdict})",
             )
             click.echo("  ".join(word for word in words if word))

@@ -23,6 +23,7 @@ import numpy as np
 from appliance.errors import InputError
 from appliance.images import read_pages
 from appliance.records import Detection, Finding, InspectionResult, Verdict, severity
+from appliance.vision.cage.bands import band
 from appliance.vision.cage.surface import Surface
 from appliance.vision.cage.testcard import card
 from appliance.vision.detect.augmentation import detect_augmented
@@ -31,6 +32,7 @@ from appliance.vision.detect.detector import Detector, Prediction
 from appliance.vision.detect.second_stage import SecondStage
 from appliance.vision.detect.taught import taught_in
 from appliance.vision.frame_checks import Repeats, Unusable, check_size, check_whole, has_colour, inspected
+from appliance.vision.gauging.gauge import Gauge
 from appliance.vision.jobs import InspectionSettings, Job
 from appliance.vision.settings import CageViews, WholeViews
 
@@ -69,7 +71,7 @@ class ImageInspector:
         self._second_stage = SecondStage(self.bundle) if self.bundle.close_look else None
         self._taught = taught_in(self.bundles[-1])
         self._views = self._taught.views_for(views) if self._taught else views
-        self._outline = job.outline or (self._taught.outline_for(views) if self._taught else None)
+        self._gauge = Gauge(job, self._views, self._taught.outline_for(views) if self._taught else None)
         self.seconds(runs=1)
 
     @property
@@ -84,7 +86,7 @@ class ImageInspector:
 
     @property
     def checks_outline(self) -> bool:
-        return self._outline is not None
+        return self._gauge.outline is not None
 
     @property
     def simulated(self) -> bool:
@@ -149,7 +151,7 @@ class ImageInspector:
 
     def _card(self) -> tuple[np.ndarray, CageViews | WholeViews]:
         framing = self._taught.framing if self._taught else None
-        pixels, views = card(self._views, self._outline, framing.size if framing else None, self.needs_colour)
+        pixels, views = card(self._views, self._gauge.outline, framing.size if framing else None, self.needs_colour)
         if isinstance(views, WholeViews) and self._taught and self._taught.cage:  # its decoder cuts the views
             pixels = card(self._taught.cage, self._taught.outline)[0]
         return pixels, views
@@ -163,14 +165,17 @@ class ImageInspector:
             raise Unusable(f"grey picture: '{self.name}' was made for colour; check the camera's pixel format")
         pixels = inspected(pixels, views.region, views.mask)
         check_whole(pixels, views)
-        return None, self._apply_rules([pixels], None)
+        gauged = self._gauge.of_view(pixels)
+        return None, gauged.added_to(self._apply_rules([pixels], None))
 
     def _inspect_part(self, surface: Surface) -> InspectionResult:
         inspection = self._apply_rules(list(surface.views), surface)
-        reason = surface.misfit(self._outline)
+        reason = band(surface.profile, surface.cage)
         if not reason and inspection.verdict is Verdict.PASS:
             reason = surface.large_mark(inspection.findings)
-        return replace(inspection, verdict=Verdict.REJECT, reason=reason) if reason else inspection
+        if reason:
+            inspection = replace(inspection, verdict=Verdict.REJECT, reason=reason)
+        return self._gauge.of_silhouette(surface.frame, surface.part).added_to(inspection)
 
     def _apply_rules(self, views: list[np.ndarray], surface: Surface | None) -> InspectionResult:
         """What the rules make of every bundle's detections."""

@@ -13,8 +13,10 @@ from pydantic import (
 )
 
 from appliance.settings import ModelName, Settings
+from appliance.vision.gauging.settings import Dimension, Name
 from appliance.vision.rules import Rules
 from appliance.vision.settings import CageViews, Outline, Views
+from firmware_io.plc_map import MAX_DIMENSIONS
 
 JobNumber = Annotated[int, Field(ge=1, le=65535)]
 
@@ -46,6 +48,7 @@ class Job(Settings):
     exposure_us: float | None = Field(None, gt=0)
     rules: Rules = Rules()
     outline: Outline | None = None
+    dimensions: dict[Name, Dimension] = Field(default_factory=dict, max_length=MAX_DIMENSIONS)
     without_outline: bool = Field(False, description="accept that a part of another shape or length can pass")
     without_model: bool = Field(False, exclude=True, description="run with no `model`, and pass nothing")
 
@@ -102,9 +105,24 @@ class InspectionSettings(Job):
             raise ValueError(f"two jobs are named '{twice[0]}'. Give each a name of its own.")
         if self.job not in (*self.all_jobs, *names):
             raise ValueError(f"there is no job {self.job} to start with. Add it under 'jobs', or set 'job: 0'.")
-        if any(job.outline and not isinstance(job.views, CageViews) for job in self.all_jobs.values()):
-            raise ValueError("an outline can be checked only with 'views: cage'. Remove 'outline'.")
+        for number, job in self.all_jobs.items():
+            if mistake := _gauging_mistake(job):
+                raise ValueError(f"jobs.{number}: {mistake}" if number else mistake)
         return self
+
+
+def _gauging_mistake(job: Job) -> str | None:
+    """Why the job's views and zones do not suit its outline and dimensions."""
+    if (job.outline or job.dimensions) and not job.views.mm_per_px:
+        return "an outline and dimensions need the scale. Set views.mm_per_px, which `linesift calibrate` prints."
+    for name, dimension in job.dimensions.items():
+        if dimension.measure == "ovality" and not isinstance(job.views, CageViews):
+            return f"dimensions.{name}: one view shows one diameter, and so no ovality. Use the cage, or remove it."
+        try:
+            dimension.placed(job.rules.zones)
+        except ValueError as error:
+            return f"dimensions.{name}: {error}"
+    return None
 
 
 OUTLINE_TEXT = """\
@@ -120,6 +138,9 @@ views:                  # or 'views: whole' for one view a frame. `linesift cali
   height: 1536
   mm_per_px: 0.03
 {OUTLINE_TEXT}\
+# dimensions:           # measured on every part. Out of tolerance rejects
+#   body: {{measure: diameter, height_mm: 15.5, min_mm: 9.3, max_mm: 9.45}}
+#   length: {{measure: length, min_mm: 38.85, max_mm: 39.15}}
 rules:                  # without a rule, every defect rejects
   zones: {{head: [0, 3.1], body: [3.1, 30.5], shoulder: [30.5, 33.3], neck: [33.3, 40]}}
   findings: []          # the first match decides, such as {{action: accept, label: stain, zone: body, under_mm: 0.5}}

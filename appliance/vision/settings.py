@@ -13,6 +13,7 @@ BINNING = 2
 MAX_SIDE = 16384
 MIN_STRIP = 64
 MIN_REGION = 32
+MAX_EDGE_OFFSET_PX = 3
 CONTRAST = 14
 """Grey levels by which a part must differ from its background, unless another figure was taught."""
 Angle = Literal[0, 90, 180, 270]
@@ -51,27 +52,38 @@ class Appearance(Settings):
     width: Envelope | None = None
 
 
+class Gauging(Settings):
+    """What measuring needs to know of either kind of views. `base` is the side of the frame where heights start.
+
+    A part's true edge lies `edge_offset_px` outside the one that shows. With no `gamma`, it is found in each frame.
+    """
+
+    base: Literal["bottom", "top", "left", "right"] = "bottom"
+    gamma: float | None = Field(None, ge=1, le=3)
+    edge_offset_px: float = Field(0, ge=-MAX_EDGE_OFFSET_PX, le=MAX_EDGE_OFFSET_PX)
+
+
 class Strip(Settings):
-    """One view's band of the frame, in pixels across the part's axis."""
+    """One view's band of the frame, in pixels across the part's axis. Its pixels are `scale` times `mm_per_px`."""
 
     start: int = Field(ge=0)
     end: int = Field(gt=0)
     angle_deg: Angle
     mirrored: bool = False
+    scale: float = Field(1, ge=0.95, le=1.05)
 
 
 LEARNT = {"quality", "max_unlike_level", "max_band", "look"}
 """The keys of CageViews that a taught bundle brings along. Whatever writes a station file leaves them out."""
 
 
-class CageViews(Settings):
-    """Four side views of a turned part in one frame. `base` is the side of the frame where heights start."""
+class CageViews(Gauging):
+    """Four side views of a turned part in one frame."""
 
     kind: Literal["cage"] = "cage"
     width: Side = 2048
     height: Side = 1536
     mm_per_px: float = Field(0.03, gt=0, le=10)
-    base: Literal["bottom", "top", "left", "right"] = "bottom"
     strips: tuple[Strip, ...] = ()
     quality: Quality = Quality()
     max_unlike_level: float = Field(3.25, gt=0)
@@ -119,7 +131,7 @@ Region = tuple[Pixel, Pixel, Pixel, Pixel]
 Polygon = Annotated[tuple[tuple[Pixel, Pixel], ...], Field(min_length=3, max_length=1000)]
 
 
-class WholeViews(Settings):
+class WholeViews(Gauging):
     """One view a frame, judged as it is. Without `width` and `height` a frame of any size is taken.
 
     Only the `region` is inspected, as left, top, right and bottom, and nothing within the polygons of `mask`.

@@ -42,7 +42,8 @@ class Wire:
         report(self.greeting)
         self.report = report
 
-    def act(self, tag, verdict):
+    def act(self, tag, verdict, values_mm):
+        self.values_mm = values_mm
         self.verdicts.put(verdict)
 
     def before_gate(self, tag):

@@ -14,10 +14,11 @@ import numpy as np
 from appliance.errors import InputError
 from appliance.learn.teach.limit import limit_for
 from appliance.vision.cage.appearance import MUCH_SATURATED
-from appliance.vision.cage.gauging import band, departures, logarithms, misfit, stray_mm, window
+from appliance.vision.cage.bands import band, departures, logarithms, window
 from appliance.vision.cage.silhouette import Silhouette
 from appliance.vision.cage.surface import Surface
 from appliance.vision.frame_checks import mean_level, white_share
+from appliance.vision.gauging.outline import misfit, stray_mm
 from appliance.vision.settings import Appearance, CageViews, Envelope, Outline, Quality
 
 # Learns a turned part's outline from its silhouettes, and its profiles of light and width.

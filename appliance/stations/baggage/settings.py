@@ -48,8 +48,8 @@ class StationFile(Sections, Job):
 
     @model_validator(mode="after")
     def _safe(self) -> Self:
-        if self.outline is not None or self.exposure_us is not None:
-            raise ValueError("'outline' and 'exposure_us' are for a line. Remove them.")
+        if self.outline is not None or self.dimensions or self.exposure_us is not None:
+            raise ValueError("'outline', 'dimensions' and 'exposure_us' are for a line. Remove them.")
         if self.inputs.bag is None and not self.without_bag_sensor:
             raise ValueError(
                 "with no bag sensor, a bag whose picture is late or missing goes through unseen. Wire a photo-eye at "

@@ -240,7 +240,7 @@ class LineDriver:
 
     def _settle(self, action: Settle) -> None:
         result = action.result
-        self._output.act(action.tag, result.inspection.verdict)
+        self._output.act(action.tag, result.inspection.verdict, list(result.inspection.dimensions.values()))
         self._transit.settled(result.item, action.tag, result.inspection.verdict is Verdict.PASS)
         work = self._inspected.pop(result.item, None)
         self._station.publisher.record(

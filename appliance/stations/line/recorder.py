@@ -12,6 +12,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
+
 from appliance.errors import InputError
 from appliance.images import read_image, write_image
 from appliance.io.cameras.source import FrameSource
@@ -24,10 +26,14 @@ from appliance.stations.line.setup.measure import FrameMeter
 from appliance.vision.cage.surface import Surface
 from appliance.vision.detect.bundle import Origin
 from appliance.vision.frame_checks import Unusable
-from appliance.vision.inspector import ImageInspector
+from appliance.vision.gauging.gauge import Gauge
+from appliance.vision.jobs import Job
 from appliance.vision.settings import CageViews
 
 log = logging.getLogger(__name__)
+
+Inspect = Callable[[np.ndarray, bool], InspectionResult]
+"""From a frame, and whether it is simulated."""
 
 QUEUED_FRAMES = 64
 SPARE_BYTES = 512 << 20
@@ -121,9 +127,20 @@ def _save(event: Frame | BadFrame, out: Path, number: int, started: float, simul
     return take
 
 
-def inspect_takes(
-    inspector: ImageInspector, folder: Path, takes: Sequence[Take]
-) -> Iterator[tuple[Take, InspectionResult]]:
+def gauge_alone(job: Job) -> Inspect:
+    """For a job that has no bundle yet. Each frame is measured, and is a fault as it would be on the line."""
+    gauge = Gauge(job, job.views)
+
+    def inspect(pixels: np.ndarray, simulated: bool) -> InspectionResult:
+        try:
+            return gauge.of_frame(pixels).added_to(InspectionResult.fault("no live bundle"))
+        except Unusable as error:
+            return InspectionResult.fault(str(error))
+
+    return inspect
+
+
+def inspect_takes(inspector: Inspect, folder: Path, takes: Sequence[Take]) -> Iterator[tuple[Take, InspectionResult]]:
     """Frames of unknown source are judged by any bundle, since no verdict here acts on anything."""
     for take in progress(takes, "judging", "frame"):
         if take.file is None:

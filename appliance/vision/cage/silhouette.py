@@ -3,14 +3,15 @@
 Everything here is in frame pixels, on a frame turned so that the base is at the bottom. x runs right and y down.
 """
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 import cv2
 import numpy as np
 
 from appliance.kernels import compiled
 from appliance.vision.frame_checks import Unusable, check_exposure, check_focus, check_levels, no_part
-from appliance.vision.settings import BINNING, CONTRAST, VIEWS, CageViews, Quality, Strip
+from appliance.vision.settings import BINNING, CONTRAST, Appearance, CageViews, Quality, Strip
 
 # Tracing the part in one strip: its edges, its axis and its ends, and whether it was seen well enough.
 #
@@ -20,6 +21,9 @@ from appliance.vision.settings import BINNING, CONTRAST, VIEWS, CageViews, Quali
 REACH = 10
 """Pixels either side of an edge over which its sharpness is measured. The part must leave this much room."""
 LEAST_ROWS = 16
+MEDIAN = 0.0
+"""The share of a window with which `running_middle` gives medians."""
+BACKLIT_LEVEL, _SPECK_ROWS = 128, 9
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,9 +42,9 @@ class Trace:
     slant: float
     top: float
     bottom: float
-    counts: np.ndarray
-    edges: np.ndarray
-    edge_px: float
+    counts: np.ndarray = field(default_factory=lambda: np.zeros(256, int))
+    edges: np.ndarray = field(default_factory=lambda: np.zeros((0, 2 * REACH)))
+    edge_px: float = 0.0
     grain: float = 0.0
     dark_px: float = 0.0
 
@@ -50,7 +54,7 @@ def trace(frame: np.ndarray, strip: Strip, quality: Quality) -> Trace:
     view = strip.angle_deg // 90
     background = float(np.median(frame[::16, [strip.start + 1, strip.end - 2]]))
     counts = check_exposure(frame[:, strip.start : strip.end], background, quality, view)
-    edges = row_edges(frame, strip.start, strip.end, background, CONTRAST)
+    edges = _edges(frame, strip.start, strip.end, background, CONTRAST)
     runs = runs_of(edges[0] < edges[1], LEAST_ROWS)
     if not len(runs):
         raise no_part(background, view)
@@ -64,14 +68,64 @@ def trace(frame: np.ndarray, strip: Strip, quality: Quality) -> Trace:
     _, top, bottom = profiles = edge_profiles(frame, rows, left, right, axis, slant)
     edge_px = max(map(edge_width, profiles))
     check_focus(edge_px, quality, view)
-    ends = (rows[0] - REACH + crossing(top), rows[-1] + REACH - crossing(bottom))
+    inside = REACH - 3  # A step further beyond the traced rows is a speck of dust.
+    ends = (rows[0] - REACH + max(crossing(top), inside), rows[-1] + REACH - max(crossing(bottom), inside))
     return Trace(rows, left, right, axis, slant, *ends, counts, profiles, edge_px)
+
+
+def _edges(frame: np.ndarray, start: int, end: int, background: float, contrast: int) -> np.ndarray:
+    """As `row_edges`. A backlight is seldom even, and every speck on its glass shows, so both are allowed for."""
+    if background < BACKLIT_LEVEL:
+        return row_edges(frame, start, end, background, contrast)
+    borders = np.concatenate([frame[:, start + 1], frame[:, end - 2], frame[1, start:end], frame[-2, start:end]])
+    levels = np.sort(borders[: len(borders) // 16 * 16].reshape(-1, 16))[:, 8]
+    unevenness = np.sort(np.abs(levels - background))[-len(levels) // 20]
+    edges = row_edges(frame, start, end, background, max(contrast, int(2 * unevenness)))
+    outward = np.where(edges[0] < edges[1], edges * [[-1], [1]], np.nan)
+    usual = running_middle(outward, 2 * _SPECK_ROWS + 1, MEDIAN)
+    juts = outward - usual > REACH / 2
+    return np.where(juts & ~juts[::-1], np.abs(usual), edges)
 
 
 def runs_of(shown: np.ndarray, least: int) -> np.ndarray:
     """Rows of start and end, for each run of `least` or more that are true."""
     changes = np.flatnonzero(np.diff(shown, prepend=False, append=False)).reshape(-1, 2)
     return changes[changes[:, 1] - changes[:, 0] >= least]
+
+
+@compiled()
+def running_middle(values: np.ndarray, window: int, share: float) -> np.ndarray:
+    """Along each row, the mean of this `share` of a window's values about their median. NaN if most are NaN."""
+    middles = np.full(values.shape, np.nan)
+    ordered = np.empty(window + 1)
+    half = window // 2
+    length = values.shape[1]
+    for row in range(len(values)):
+        count = 0
+        for at in range(-half, length):
+            new = values[row, at + half] if at + half < length else np.nan
+            old = values[row, at - half - 1] if at > half else np.nan
+            if np.isfinite(new):
+                place = count
+                while place and ordered[place - 1] > new:
+                    ordered[place] = ordered[place - 1]
+                    place -= 1
+                ordered[place] = new
+                count += 1
+            if np.isfinite(old):
+                count -= 1
+                place = 0
+                while ordered[place] != old:
+                    place += 1
+                for later in range(place, count):
+                    ordered[later] = ordered[later + 1]
+            if at >= 0 and 2 * count > min(at + half + 1, length) - max(at - half, 0):
+                dropped = min(round(count * (1 - share) / 2), (count - 1) // 2)
+                total = 0.0
+                for place in range(dropped, count - dropped):
+                    total += ordered[place]
+                middles[row, at] = total / (count - 2 * dropped)
+    return middles
 
 
 def crowded(view: int) -> Unusable:
@@ -104,7 +158,7 @@ def crossing(profile: np.ndarray) -> float:
     start = max(int(np.argmax(rise > CONTRAST)), 1)
     half = rise[start : start + 3].max() / 2
     at = max(int(np.argmax(rise >= half)), 1)
-    return at - 0.5 + float((half - rise[at - 1]) / max(rise[at] - rise[at - 1], 1e-3))
+    return at - 0.5 + float(np.clip((half - rise[at - 1]) / max(rise[at] - rise[at - 1], 1e-3), -1, 1))
 
 
 @compiled()
@@ -192,7 +246,7 @@ def _trace(frame: np.ndarray, strip: Strip, cage: CageViews) -> tuple[Trace, np.
     smooth = cv2.blur(frame[:, strip.start : strip.end], (3, 3))
     borders = np.sort(smooth[::4, [1, -2]], axis=None)
     background = float(borders[len(borders) // 4 : -len(borders) // 4].mean())
-    edges = row_edges(smooth, 0, smooth.shape[1], background + 0.25, look.contrast)
+    edges = _edges(smooth, 0, smooth.shape[1], background + 0.25, look.contrast)
     pieces = _pieces(edges[1] - edges[0], look.dark_px, view)
     if not len(pieces):
         raise no_part(background, view)
@@ -335,7 +389,12 @@ def find(frame: np.ndarray, cage: CageViews) -> Silhouette:
     traces = (
         trace_polished(frame, cage) if look.polished else [trace(frame, each, cage.quality) for each in cage.layout]
     )
-    sense = np.array([-1.0 if strip.mirrored else 1.0 for strip in cage.layout])
+    return solid(traces, np.array([-1.0 if strip.mirrored else 1.0 for strip in cage.layout]), look)
+
+
+def solid(traces: Sequence[Trace], sense: np.ndarray, look: Appearance) -> Silhouette:
+    """From the cage's four traces, or from one."""
+    views = len(traces)
     lean = -np.array([each.slant for each in traces])
     # One view's tilt towards the lens is its neighbours' tilt sideways.
     nod = (np.roll(lean * sense, 1) - np.roll(lean * sense, -1)) / 2
@@ -346,13 +405,14 @@ def find(frame: np.ndarray, cage: CageViews) -> Silhouette:
     ends = np.array([(each.top, each.bottom) for each in traces]) - nod[:, None] * end_radii
     spans = (ends[:, 1] - ends[:, 0]) * np.hypot(1, lean)
     length = float(np.median(spans))
-    if np.ptp(spans) > max(8, 0.02 * length):
+    far_rims = np.abs(nod).max() * end_radii.sum(1).max()  # A backlight shows these too.
+    if np.ptp(spans) > max(8, 0.02 * length) + far_rims:
         raise Unusable("views disagree: the part's length differs between them; the frame is torn or a mirror is dirty")
     bases = ends.mean(1) + length / np.hypot(1, lean) / 2
     origins = np.array([(each.axis + each.slant * y, y) for each, y in zip(traces, bases, strict=True)])
     heights = (np.arange(int(length / BINNING)) + 0.5) * BINNING
-    radii = np.empty((2 * VIEWS, len(heights)))
-    for side in range(2 * VIEWS):
+    radii = np.empty((2 * views, len(heights)))
+    for side in range(2 * views):
         each = traces[side // 2]
         x0, y0 = origins[side // 2]
         tilt = lean[side // 2]
@@ -366,7 +426,7 @@ def find(frame: np.ndarray, cage: CageViews) -> Silhouette:
             if len(x) > 8 * cut
             else np.median(across)
         )
-    radius = np.sort(radii, axis=0)[VIEWS - 2 : VIEWS + 2].mean(0)
+    radius = np.sort(radii, axis=0)[views // 2 : views + views // 2].mean(0)
     if look.faded:
         radius = cv2.medianBlur(radius.astype(np.float32)[:, None], 5)[:, 0].astype(float)
     span = _POLISHED_SPAN if look.polished else _SPAN

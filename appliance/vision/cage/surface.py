@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from appliance.records import Box, Detection, Finding
-from appliance.vision.cage.gauging import band, misfit, profiles
+from appliance.vision.cage.bands import band, profiles
 from appliance.vision.cage.silhouette import Silhouette, as_sent, find, upright
 from appliance.vision.cage.unroll import (
     KNEE,
@@ -24,6 +24,7 @@ from appliance.vision.cage.unroll import (
     view_size,
 )
 from appliance.vision.frame_checks import check_size
+from appliance.vision.gauging.outline import misfit
 from appliance.vision.settings import BINNING, VIEWS, CageViews, Outline
 
 Coordinate = TypeVar("Coordinate", float, np.ndarray)

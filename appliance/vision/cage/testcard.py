@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from appliance.vision.cage.silhouette import MEDIAN, running_middle
 from appliance.vision.settings import CageViews, Outline, Quality, WholeViews
 
 _ANY_SIZE = (1024, 768)
@@ -19,8 +20,12 @@ def card(
     if isinstance(views, WholeViews):
         _, _, right, bottom = views.region or (0, 0, 0, 0)
         ramp = (np.add.outer(np.arange(max(height, bottom)), np.arange(max(width, right))) % 64 + 96).astype(np.uint8)
+        left, top, right, bottom = views.region or (0, 0, width, height)
+        quarter, eighth = (bottom - top) // 4, (right - left) // 8
+        ramp[top + quarter : bottom - quarter, left + 3 * eighth : right - 3 * eighth] = 20  # a part to gauge
         lax = WholeViews(region=views.region, mask=views.mask, min_lit=0, min_contrast=0, min_sharpness=0)
         return np.dstack([ramp, ramp, ramp // 2]) if colour else ramp, lax
+    running_middle(np.zeros((1, 1)), 1, MEDIAN)  # Only a backlit frame takes this step.
     along = height * width // views.across
     narrowest = min(strip.end - strip.start for strip in views.layout)
     length, diameter = 0.85 * along, 0.65 * narrowest

@@ -16,7 +16,6 @@ import onnxruntime
 from appliance.errors import InputError
 from appliance.records import Detection
 from appliance.settings import Settings
-from appliance.vision.cage.gauging import misfit
 from appliance.vision.cage.surface import Surface
 from appliance.vision.cage.unroll import NEUTRAL
 from appliance.vision.detect.anomaly import LEVELLED, GoodParts, Scoring, describe
@@ -26,6 +25,7 @@ from appliance.vision.detect.detector import open_session
 from appliance.vision.detect.framing import PATCH, Framed, Framing
 from appliance.vision.detect.preprocess import GREY
 from appliance.vision.frame_checks import Unusable
+from appliance.vision.gauging.outline import misfit
 from appliance.vision.settings import CageViews, Outline, WholeViews
 
 # The inputs of a bundle that release 0.3.0 taught on whole pictures. Nothing here may change its scores.

@@ -1,7 +1,7 @@
 """A way for a line to act: it hears triggers, and works the gate and the belt."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import ClassVar, Protocol
 
 from appliance.errors import InputError
@@ -40,8 +40,11 @@ class Actuator(Protocol):
     def serve(self, report: Callable[[OutputEvent], None]) -> None:
         """Talk to the device until `close`, reconnecting for ever. Triggers are reported in order."""
 
-    def act(self, tag: int, verdict: Verdict) -> None:
-        """Called once for each trigger, in trigger order. A part that gets no PASS in time must be rejected."""
+    def act(self, tag: int, verdict: Verdict, values_mm: Sequence[float] = ()) -> None:
+        """Called once for each trigger, in trigger order. A part that gets no PASS in time must be rejected.
+
+        `values_mm` are its dimensions in the order of the station file, for a device that can show them.
+        """
 
     def before_gate(self, tag: int) -> bool:
         """Whether this part, which was passed, would lose its pass if the station ended now."""

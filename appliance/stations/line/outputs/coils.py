@@ -9,7 +9,7 @@ import queue
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -381,7 +381,7 @@ class CoilsOutput:
         self._tell(report)
         return nap
 
-    def act(self, tag: int, verdict: Verdict) -> None:
+    def act(self, tag: int, verdict: Verdict, values_mm: Sequence[float] = ()) -> None:
         if verdict is Verdict.PASS:
             self._passes.put(tag)
 

@@ -6,7 +6,7 @@ import secrets
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from contextlib import closing
 from typing import Literal, NamedTuple
 
@@ -423,7 +423,7 @@ class ControllerOutput:
                 self._closed.wait(0.1)
         self._port.close()
 
-    def act(self, tag: int, verdict: Verdict) -> None:
+    def act(self, tag: int, verdict: Verdict, values_mm: Sequence[float] = ()) -> None:
         with self._lock:
             self._session.act(tag, verdict)
             self._flush()

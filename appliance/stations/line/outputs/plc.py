@@ -33,6 +33,7 @@ LINK_LOST_S = 2.0
 _CONTROL = range(plc_map.CONTROL_ADDRESS, plc_map.CONTROL_ADDRESS + plc_map.CONTROL_WORDS)
 _WITHDRAW = range(plc_map.WITHDRAW_ADDRESS, plc_map.WITHDRAW_ADDRESS + plc_map.WITHDRAW_WORDS)
 _STATUS = range(plc_map.STATUS_ADDRESS, plc_map.STATUS_ADDRESS + plc_map.STATUS_WORDS)
+_DIMENSIONS = range(plc_map.DIMENSIONS_ADDRESS, plc_map.DIMENSIONS_ADDRESS + plc_map.DIMENSIONS_WORDS)
 
 
 class PlcSettings(ActuatorSettings):
@@ -123,9 +124,9 @@ class PlcOutput:
                 log.warning("the PLC has not acknowledged item %d: check ResultAck in its program", waiting)
             waiting = status.result_item
 
-    def act(self, tag: int, verdict: Verdict) -> None:
+    def act(self, tag: int, verdict: Verdict, values_mm: Sequence[float] = ()) -> None:
         with self._lock:
-            self._handshake.act(tag, verdict)
+            self._handshake.act(tag, verdict, values_mm)
 
     def before_gate(self, tag: int) -> bool:
         with self._lock:
@@ -146,11 +147,14 @@ class PlcOutput:
         self._server.close()
 
     def read(self, table: Table, address: int, count: int) -> Sequence[int]:
-        block = _STATUS if address in _STATUS else _CONTROL
+        block = next((block for block in (_STATUS, _DIMENSIONS) if address in block), _CONTROL)
         _require(table in (Table.HOLDING, Table.INPUT_REGISTERS), block, "read", address, count)
         with self._lock:
             self._heard, ours = time.monotonic(), self._handshake
-            words = ours.poll(self._heard).words(ours.low_first) if block is _STATUS else ours.control
+            if block is _STATUS:
+                words = ours.poll(self._heard).words(ours.low_first)
+            else:
+                words = ours.dimensions() if block is _DIMENSIONS else ours.control
             return words[address - block.start :][:count]
 
     def write(self, table: Table, address: int, values: Sequence[int]) -> None:
@@ -177,8 +181,8 @@ def _require(registers: bool, block: range, verb: str, address: int, count: int)
     last = address + count - 1
     if not (registers and address in block and last in block):
         log.warning(
-            "the PLC tried to %s %s %d to %d. It may write registers 0 to 7, and 20 with 21, and read 100 to 111, "
-            "counted from 0",
+            "the PLC tried to %s %s %d to %d. It may write registers 0 to 7, and 20 with 21, and read 100 to 111 "
+            "and 120 to 155, counted from 0",
             *(verb, "registers" if registers else "bits", address, last),
         )
         raise Refusal

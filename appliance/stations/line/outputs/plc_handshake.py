@@ -167,6 +167,7 @@ class _Result:
     at_gate: float
     verdict: Verdict | None = None
     first_read: float | None = None
+    values_mm: Sequence[float] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -262,11 +263,19 @@ class PlcHandshake:
             self._heartbeat_read = now
         return status
 
+    def dimensions(self) -> list[int]:
+        """The dimensions block. A fault has no values, since its picture may be another part's."""
+        result = self._current
+        if result is None:
+            return plc_map.dimension_words(0, (), self.low_first)
+        values_mm = () if result.verdict is Verdict.FAULT else result.values_mm
+        return plc_map.dimension_words(result.item, values_mm, self.low_first)
+
     def status(self, now: float) -> StatusBlock:
         asked = self._block.bits
         status = self._status
         offline = self._offline(now)
-        result = self._results[0] if self._results and not asked & Command.RESULT_ACK else None
+        result = self._current
         executing = bool(asked & Command.JOB_EXECUTE)
         triggered = bool(asked & Command.TRIGGER)
         flags = (
@@ -295,12 +304,13 @@ class PlcHandshake:
             queued=len(self._results),
         )
 
-    def act(self, tag: int, verdict: Verdict) -> None:
+    def act(self, tag: int, verdict: Verdict, values_mm: Sequence[float] = ()) -> None:
         """On an overrun the oldest result that is not yet shown is dropped: its part is the most likely to be gone."""
         result = self._owed.popleft()
         result.verdict = result.verdict or (verdict if result.item == tag else Verdict.FAULT)
         if verdict is not Verdict.FAULT:
             self._last_judged = result.triggered
+        result.values_mm = values_mm
         self._results.append(result)
         self._completed = not self._completed
         if len(self._results) > MAX_RESULTS:
@@ -332,6 +342,10 @@ class PlcHandshake:
         self._status = events.LineStatus(self._status.job, "stopping", ("the station has stopped",))
         for result in (*self._owed, *self._results):
             result.verdict = Verdict.FAULT
+
+    @property
+    def _current(self) -> _Result | None:
+        return self._results[0] if self._results and not self._block.bits & Command.RESULT_ACK else None
 
     def _offline(self, now: float) -> Offline:
         if self._block.bits & Command.SET_OFFLINE:

@@ -215,6 +215,27 @@ def test_mbpoll_completes_the_handshake_from_the_documented_numbers(tool, served
     assert mbpoll(100)[0] & 0b111111 == 0b000011
 
 
+def test_a_results_dimensions_are_read_with_its_id_until_it_is_acknowledged(served):
+    output, settings, _ = served
+    with closing(ModbusClient.tcp(settings.host, settings.port, timeout=10)) as client:
+        for item, verdict in ((7, Verdict.REJECT), (8, Verdict.FAULT)):
+            client.write_registers(0, [3, 0, 0, item])
+            client.write_registers(0, [1])
+            output.act(item, verdict, [9.652, 0.0004])
+        assert list(client.read_registers(120, 36)) == [0, 7, 2, 0, *divmod(96520, 65536), 0, 4, *[0] * 28]
+        client.write_registers(0, [5])
+        assert not any(client.read_registers(120, 36))
+        client.write_registers(0, [1])
+        assert list(client.read_registers(120, 6)) == [0, 8, 0, 0, 0, 0]
+
+
+def test_dimensions_follow_the_word_order():
+    station = PlcSettings(type="plc", word_order="low_first").handshake(9, BELT, 0)
+    station.write(0, [3, 0, 5, 0], 0)
+    station.act(5, Verdict.PASS, [9.652])
+    assert station.dimensions()[:6] == [5, 0, 1, 0, 96520 - 65536, 1]
+
+
 def test_the_plc_can_say_that_it_withdrew_a_pass(served):
     _, settings, heard = served
     with closing(ModbusClient.tcp(settings.host, settings.port, timeout=10)) as client:

@@ -4,8 +4,8 @@ import pytest
 from pydantic import ValidationError
 
 from appliance.sim.cartridges.parts import CASE, Cartridges
-from appliance.vision.cage.gauging import misfit
 from appliance.vision.cage.silhouette import find
+from appliance.vision.gauging.outline import misfit
 from appliance.vision.settings import CageViews, Outline
 
 

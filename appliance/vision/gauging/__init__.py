@@ -1,0 +1,1 @@
+"""Gauging: a part's outline and dimensions, held to their tolerances."""
