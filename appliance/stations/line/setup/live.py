@@ -10,7 +10,6 @@ import itertools
 import re
 import time
 from collections import deque
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -23,6 +22,7 @@ from appliance.messages import ItemResult, Status
 from appliance.runtime.overrides import in_force
 from appliance.settings import load_yaml
 from appliance.stations.line.settings import StationFile
+from appliance.stations.line.setup import idle_thread
 from appliance.stations.line.setup.captures import Capture, CaptureFolder, Shot, Sorting, area_text
 from appliance.stations.line.setup.measure import FrameMeter, Measurement, brightest
 from appliance.vision.detect.bundle import Origin
@@ -113,7 +113,7 @@ class LiveView:
         self._meters_for: StationFile | None = None
         self._numbers = itertools.count(1)
         self._watched_until = 0.0
-        self._writer = ThreadPoolExecutor(1, "captures")
+        self._writer = idle_thread("captures")
 
     def take(self, message: Status | ItemResult) -> None:
         """What a running station sends. A challenge's known bad samples must not be captured among the product."""

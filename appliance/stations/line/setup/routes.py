@@ -1,10 +1,10 @@
 """The set-up page's API. Until the first request it loads no image code, and asks the station for no frame."""
 
+import asyncio
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal, Self, TypeVar
 
-from anyio import CapacityLimiter, to_thread
 from pydantic import BeforeValidator, Field, model_validator
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -15,6 +15,7 @@ from appliance.errors import InputError, without_errno
 from appliance.journal.auxiliary import AuxiliaryDatabase
 from appliance.messages import ItemResult, Report, Status
 from appliance.settings import Settings
+from appliance.stations.line.setup import idle_thread
 from appliance.vision.settings import MAX_SIDE, Polygon, Region, WholeViews
 from appliance.web.requests import Id, Signed, body, query
 from appliance.web.server import SETUP_API
@@ -83,7 +84,7 @@ class SetupRoutes:
         self._journal = journal
         self._live = live
         self._status = Status("line")
-        self._one_at_a_time = CapacityLimiter(1)
+        self._thread = idle_thread("setup")
 
     @property
     def routes(self) -> list[Route]:
@@ -107,6 +108,7 @@ class SetupRoutes:
         return Report(picture_every_s=self._live.picture_every_s if self._live else None)
 
     def close(self) -> None:
+        self._thread.shutdown(wait=False, cancel_futures=True)
         if self._live:
             self._live.close()
 
@@ -158,7 +160,7 @@ class SetupRoutes:
         return JSONResponse({"text": await self._ask(audited)})
 
     async def _ask(self, question: Callable[["LiveView"], T]) -> T:
-        return await to_thread.run_sync(self._answer, question, limiter=self._one_at_a_time)
+        return await asyncio.wrap_future(self._thread.submit(self._answer, question))
 
     def _answer(self, question: Callable[["LiveView"], T]) -> T:
         from appliance.stations.line.setup.live import FrameGone, LiveView
