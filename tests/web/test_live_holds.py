@@ -90,6 +90,39 @@ def test_a_late_picture_is_shown_and_reviewable_and_its_bag_is_held_across_a_res
     browser.shows("#open", "1-1")
 
 
+def test_the_reset_button_is_there_only_while_a_picture_is_missing(served, browser, monkeypatch):
+    def bag(picture=None):
+        for blocked in (True, False):
+            module.set_input(config.inputs.bag, blocked)
+            heard = module.heard
+            served.wait(lambda heard=heard: module.heard > heard + 4)
+        if picture:
+            write_image(served.folder / "incoming" / f"{picture}.png", np.full((96, 128), picture, np.uint8))
+
+    monkeypatch.setattr(ImageInspector, "__call__", lambda *_: InspectionResult(Verdict.PASS))
+    settings = yaml.safe_load(template("baggage"))
+    module = served.devices.enter_context(closing(SimModule(settings["io"] | {"timeout_ms": 5000})))
+    settings |= {"io": module.wiring, "belt": {"deadline_s": 200, "exit_s": 300, "shortest_bag_s": 100}}
+    model = served.bundle("first", "cartridge", origin=Origin(sensor="xray", subject="baggage"))
+    (served.folder / "incoming").mkdir()
+    config = served.write(settings | {"model": model})
+    served.serve(config, browser)
+    browser.shows("#state", "Running")
+    assert browser.each("#reset", "node.hidden") == [True]
+    bag()
+    bag(picture=1)
+    browser.shows("#held", "2 bags are held")
+    browser.click("#acknowledge")
+    browser.shows("#state", "Fault")
+    browser.shows("#notices", "fewer pictures than there were bags")
+    browser.click("#reset")
+    browser.shows("#answer", "the missing pictures are given up")
+    browser.shows("#state", "Running")
+    assert browser.each("#reset", "node.hidden") == [True]
+    bag(picture=2)
+    served.wait(lambda: served.live.counts["pass"] == 1)
+
+
 def test_a_zone_outlives_a_restart_and_a_clear_from_before_it_is_refused(served, browser, linesift):
     settings = yaml.safe_load(template("kiosk"))
     settings["scanner"] |= {"height": 112, "width": 72, "frequencies": 32, "floor_m": -0.85}

@@ -17,6 +17,7 @@ const HINTS = {
 const given = new URLSearchParams(location.search);
 let shown = null;
 let painted = "";
+let saving = Promise.resolve();
 let wake = () => {};
 
 const plain = (id, text, onclick, attributes = {}) => el("button", { id, type: "button", onclick, ...attributes }, text);
@@ -53,11 +54,12 @@ function rememberFolder() {
   wake();
 }
 
-// The area is taken as drawn at once, so that a second mask which is drawn quickly does not replace the first.
+// The area is taken as drawn at once, and saved in order. So a mask that is drawn quickly does not replace the last.
 function saveArea({ region, mask }) {
   shown.area = { ...shown.area, region, mask };
   if (shown.frame) picture.show(shown.frame, shown.area);
-  return act("area", { ...terms(), region, mask });
+  const body = { ...terms(), region, mask };
+  saving = saving.then(() => act("area", body));
 }
 
 function capture(sorting) {
@@ -178,7 +180,11 @@ async function paint() {
 async function refresh() {
   if (!unlocked()) return "locked";
   try {
-    shown = await (await getAsOperator(`/api/setup?${new URLSearchParams({ ...terms(), hold: hold.input.checked })}`)).json();
+    const saved = saving;
+    await saved;
+    const reply = await (await getAsOperator(`/api/setup?${new URLSearchParams({ ...terms(), hold: hold.input.checked })}`)).json();
+    if (saved !== saving) return ""; // The area has been drawn on since.
+    shown = reply;
     show();
     if (!shown.frame) return "Waiting for a picture";
     await paint();

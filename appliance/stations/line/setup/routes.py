@@ -108,7 +108,6 @@ class SetupRoutes:
         return Report(picture_every_s=self._live.picture_every_s if self._live else None)
 
     def close(self) -> None:
-        self._thread.shutdown(wait=False, cancel_futures=True)
         if self._live:
             self._live.close()
 
