@@ -200,7 +200,7 @@ class _Burst:
     """What has happened since a burst of faults began. `counted` says that the names had a counter by then."""
 
     began: float
-    kinds: set[str]
+    kinds: list[str]
     counted: bool
     first_bag: int = 0
     file_missed: bool = False
@@ -234,7 +234,7 @@ class BaggagePlant(BurstPlant):
         self._travel = self._moved_at = 0.0
         self._pressed = False
         self._blind_until = self._strap_until = -math.inf
-        self._burst = _Burst(-math.inf, set(), counted=False)
+        self._burst = _Burst(-math.inf, [], counted=False)
         self._lagged = False
         """When the last bag that was sensed came, the file of the one ahead had not."""
         self._start_station()
@@ -254,7 +254,7 @@ class BaggagePlant(BurstPlant):
 
     def _disturb(self) -> None:
         counted = "counter" in self._machine.naming and self._calm >= RECOVERY_BAGS + 3
-        kinds = {fault.kind for fault in self._begin_burst(FAULTS, self._period_s)}
+        kinds = [fault.kind for fault in self._begin_burst(FAULTS, self._period_s)]
         self._burst = _Burst(self._timeline.now, kinds, counted, first_bag=self._report.items)
         for bag in self._bags.values():
             bag.must_be_inspected = False
@@ -362,10 +362,11 @@ class BaggagePlant(BurstPlant):
         burst = self._burst
         lost = any(bag not in self._machine.delivered for bag in range(max(1, burst.first_bag), self._report.items))
         lost |= self._machine.lost_at > burst.began or self._machine.naming in ("ring", "fixed")
-        if burst.kinds & MISCOUNTING or (burst.false_edge and len(burst.kinds) > 1):
+        if MISCOUNTING.intersection(burst.kinds) or burst.false_edge:
             return True
-        if burst.kinds & BLINDING and burst.kinds & DELAYING:
-            return True
+        blind_spells = sum(kind in BLINDING for kind in burst.kinds)
+        if blind_spells > 1 or (blind_spells and DELAYING.intersection(burst.kinds)):
+            return True  # A file may be owed while the sensor is unread.
         return lost and not burst.counted
 
     def _count(self, what: str) -> None:

@@ -30,7 +30,7 @@ SECOND_PICTURE = (
 )
 OVERWRITTEN = "the next bag may have overwritten this bag's file. Have the machine give each file a name of its own."
 REPEATED = "frozen: this picture came before. Check the X-ray machine's export."
-TOO_SHORT = "something shorter than any bag blocked the bag sensor, such as a loose strap. No picture is expected."
+STRAP = "something short, such as a loose strap, blocked the bag sensor just behind a bag. No picture is expected."
 STOPPED = "the station stopped before this bag was judged."
 BLIND = "the bag sensor went unread for longer than a bag takes. Check the I/O module's cable, and this box's load."
 UNKNOWN_LANE = "the last run ended in an alarm or a crash. Search the bags on the belt."
@@ -89,21 +89,27 @@ class Button:
         self._down_since = -math.inf
 
 
-class BagLengths:
-    """Tells a bag from something shorter, by how long each blocks the sensor."""
+class Straps:
+    """Tells a strap that trails a bag from a bag. Being short is not enough: a sensor that fails cuts a bag short."""
 
     def __init__(self, shortest_bag_s: float) -> None:
         self._shortest_bag_s = shortest_bag_s
-        self._recent_s: deque[float] = deque(maxlen=EXPECTED)
-        self._clear_at = -math.inf
+        self._lengths_s: deque[float] = deque(maxlen=EXPECTED)
+        self._gaps_s: deque[float] = deque(maxlen=EXPECTED)
+        self._clear_at = self._blocked_at = -math.inf
         self._blocked_from: float | None = None
-        self._blocked_until = -math.inf
+        self._gap_s = math.inf
 
-    def too_short(self, asked: float, now: float, blocked: bool) -> bool:
-        """True at the end of something shorter than the station file's shortest bag, and than each recent bag too."""
+    def ended(self, asked: float, now: float, blocked: bool) -> bool:
+        """True at the end of something that is shorter than any bag, and nearer to the last one than any bag comes.
+
+        It is measured against both the station file and the recent bags.
+        """
         if blocked:
-            self._blocked_from = now if self._blocked_from is None else self._blocked_from
-            self._blocked_until = asked
+            if self._blocked_from is None:
+                self._blocked_from = now
+                self._gap_s = now - self._blocked_at
+            self._blocked_at = asked
             return False
         most_s = now - self._clear_at
         blocked_from = self._blocked_from
@@ -111,9 +117,12 @@ class BagLengths:
         self._blocked_from = None
         if blocked_from is None:
             return False
-        if len(self._recent_s) >= TRUSTED and most_s < min(self._shortest_bag_s, *self._recent_s):
+        short = most_s < min([self._shortest_bag_s, *self._lengths_s])
+        near = self._gap_s < min([self._shortest_bag_s, *(gap_s / 2 for gap_s in self._gaps_s)])
+        if short and near and len(self._lengths_s) >= TRUSTED:
             return True
-        self._recent_s.append(self._blocked_until - blocked_from)
+        self._lengths_s.append(self._blocked_at - blocked_from)
+        self._gaps_s.append(self._gap_s)
         return False
 
 
@@ -146,7 +155,7 @@ class Lane:
         self._withheld = withheld
         self._record = record
         self._hold_at_s = belt.exit_s - overrun_s
-        self._lengths = BagLengths(belt.shortest_bag_s)
+        self._straps = Straps(belt.shortest_bag_s)
         self._open: dict[int, Bag] = {}
         self._waiting: Bag | None = None
         self._pictured: list[Bag] = []
@@ -265,10 +274,10 @@ class Lane:
             self._found_at_start = self._waiting
         if blind:
             self._doubt_waiting_bag()
-        if self._lengths.too_short(asked, now, blocked):
+        if self._straps.ended(asked, now, blocked):
             self._pairing.uncount()
             if self._waiting is not None:
-                self._settle(self._waiting, InspectionResult.fault(TOO_SHORT))
+                self._settle(self._waiting, InspectionResult.fault(STRAP))
         self._blocked = self._pairing.blocked = blocked
         self._lagged_when_read = self._lagging
         return before if blind else None

@@ -225,21 +225,17 @@ def test_the_seconds_in_a_name_are_no_counter_when_the_belt_stops_before_the_sca
     assert pairing.streak == 4 and not pairing.has_counter
 
 
-def block(lane, at, seconds):
-    """The sensor is read every 50 ms for 2 s, and is blocked for the first `seconds`."""
-    for step in range(-1, 39):
-        now = at + step / 20
-        lane.sensor_read(now, now, blocked=0 <= step / 20 < seconds)
-        lane.advance(now)
-        if step == 20 and seconds > 0.3:
-            show(lane, "latest.png", now=now)
-
-
-@pytest.mark.parametrize(("bag_s", "strap_s", "doubt"), [(0.8, 0.1, False), (0.35, 0.3, True)])
-def test_only_something_shorter_than_every_bag_is_owed_no_picture(records, bag_s, strap_s, doubt):
+@pytest.mark.parametrize(
+    ("gap_s", "length_s", "doubt"), [(0.2, 0.1, False), (0.2, 0.5, True), (1.2, 0.1, True)], ids=["strap", "bag", "cut"]
+)
+def test_only_something_short_just_behind_a_bag_is_owed_no_picture(records, gap_s, length_s, doubt):
     lane = lane_for(records)
-    for number, seconds in enumerate([bag_s] * 3 + [strap_s]):
-        block(lane, 1 + 2 * number, seconds)
+    for step in range(200):
+        now = step / 20
+        lane.sensor_read(now, now, (now < 8 and 20 <= step % 40 < 36) or 0 <= now - 7.8 - gap_s < length_s)
+        lane.advance(now)
+        if now < 8 and step % 40 == 30:
+            show(lane, "latest.png", now=now)
     assert not lane.advance(20) and lane.in_doubt == doubt
 
 
