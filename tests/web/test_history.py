@@ -10,7 +10,8 @@ import pytest
 
 from appliance.images import files_under
 from appliance.journal.formats import moment
-from appliance.learn.datasets.folder import read_folder
+from appliance.learn.datasets.folder import read_folder, read_splits
+from appliance.learn.teach.training_set import read_training_set
 from appliance.records import Finding
 from appliance.web.status_cache import MAX_CLASSES
 from tests.waiting import wait
@@ -142,17 +143,19 @@ def test_the_reviewed_pictures_download_as_the_folder_that_the_command_writes(st
     line = station()
     assert line.client.get("/api/kept.zip").status_code == 404
     dent, noise = Finding("dent", 0.9, (10, 10, 30, 30)), np.random.default_rng(0)
-    for item in range(1, 7):
-        line.show(lot="A" if item < 6 else "B")
+    for item in range(1, 11):
+        line.show(lot="A" if item < 10 else "B")
         line.keep(line.judge("reject", dent, reason="dent", pixels=noise.integers(0, 255, (60, 80), np.uint8)))
         review = {"verdict": "reject" if item % 2 else "pass"}
         line.client.post(f"/api/kept/1/{item}/review", headers=line.operator, json=review).raise_for_status()
     line.settle()
-    assert line.client.get("/api/kept.zip?lot=A&check=true").json() == {"items": 5}
+    assert line.client.get("/api/kept.zip?lot=A&check=true").json() == {"items": 9}
     zipfile.ZipFile(io.BytesIO(line.client.get("/api/kept.zip?lot=A").content)).extractall(tmp_path / "page")
     linesift("journal", line.journal.path, "--lot", "A", "--export", tmp_path / "command/reviewed")
     page, command = (
         {file.relative_to(root): file.read_bytes() for file in files_under(root)}
         for root in (tmp_path / "page", tmp_path / "command")
     )
-    assert page == command and len(read_folder(tmp_path / "page/reviewed")) == 5
+    assert page == command and len(read_folder(tmp_path / "page/reviewed")) == 9
+    (trained, validated), taught = read_splits(tmp_path / "page"), read_training_set(tmp_path / "page", None, {}, 130)
+    assert len(trained) + len(validated) == 9 and len(taught.good) + len(taught.bad) == len(trained) and taught.bad

@@ -32,6 +32,7 @@ const tool = el("select", { id: "tool", "aria-label": "What a drag does", onchan
   Object.entries({ move: "Move", region: "Draw the region", mask: "Draw a mask" }).map(([value, text]) => el("option", { value }, text)));
 const hold = tick("hold", "Hold"), burnt = tick("burnt", "Burnt-out pixels", true), found = tick("found", "Outline", true);
 const everyCamera = tick("every-camera", "On every camera");
+everyCamera.node.hidden = true;
 const picture = viewer({ tool: () => tool.value, drawn: saveArea, moved: () => wake() });
 const zoom = el("span", { id: "magnification", class: "note" }), caption = el("p", { id: "caption", class: "caption" });
 const cover = el("div", { id: "cover", class: "empty" }), warning = el("p", { id: "warning", role: "alert", hidden: true });
@@ -75,17 +76,18 @@ async function undo() {
 
 // A double click is one click.
 const once = (action) => (event) => event.detail < 2 && action();
-const good = plain("good", "", once(() => capture("good")), { class: "pass" });
-const bad = plain("bad", "", once(() => capture("bad")), { class: "reject" });
-const stop = plain("stop", "Stop", () => act("capture/stop", { camera: capturing() }));
-const undoing = plain("undo", "Delete the last capture", undo);
+const good = plain("good", "Good", once(() => capture("good")), { class: "pass" });
+const bad = plain("bad", "Bad", once(() => capture("bad")), { class: "reject" });
+const stop = plain("stop", "Stop", () => act("capture/stop", { camera: capturing() }), { hidden: true });
+const undoing = plain("undo", "Delete the last capture", undo, { hidden: true });
 const noRegion = plain("no-region", "Clear the region", () => saveArea({ ...shown.area, region: null }));
 const noMask = plain("no-mask", "Remove the last mask", () => saveArea({ ...shown.area, mask: shown.area.mask.slice(0, -1) }));
 const areaCard = card("area", "Inspected area", areaText);
+for (const node of [tool, noRegion, noMask, areaCard]) node.hidden = true;
 const controls = el("fieldset", { id: "controls", disabled: true },
   el("div", { class: "scroll" },
     card("exposure", "Exposure", histogram),
-    card("sharpness", "Focus", focus, plain("reset-peak", "Reset the peak", () => act("peak", { camera: shown.camera })), strips),
+    card("sharpness", "Focus", focus, plain("reset-peak", "Reset the peak", () => act("peak", { camera: terms().camera })), strips),
     areaCard),
   card("capture", "Capture for teaching",
     el("div", { class: "pair" }, el("label", {}, "Folder", folder), el("label", {}, "Next parts", parts)),
@@ -200,7 +202,8 @@ async function follow() {
     if (!document.hidden) {
       const why = await refresh();
       cover.hidden = !why;
-      controls.disabled = !shown || why === "locked";
+      controls.disabled = why === "locked";
+      if (why && !shown) good.disabled = bad.disabled = true;
       draw(cover, why, (text) => (text === "locked" ? plain("unlock", "Unlock with the operator's token", () => askForToken(true), { class: "primary" }) : text));
     }
     await pause;

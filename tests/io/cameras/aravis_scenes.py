@@ -125,6 +125,15 @@ def wired():
         return {"quiet": watched.events.empty(), "armed": mode.value, "line": source.value}
 
 
+def untriggered():
+    with fake_process():
+        watched = Watched()
+        watched.camera = AravisSettings(type="aravis", host="127.0.0.1", features=SIZE).untriggered().open()
+        with watched:
+            watched.ready()
+            return {"shape": watched.picture()[0].pixels.shape}
+
+
 def wrap():
     with fake_process(), Watched(features=SIZE | FREE_RUNNING | {"AcquisitionFrameRate": 100}) as watched:
         watched.ready()

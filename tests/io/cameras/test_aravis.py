@@ -40,6 +40,10 @@ def test_by_default_it_arms_the_trigger_line_and_waits(scene):
     assert scene("wired") == {"quiet": True, "armed": 1, "line": 0}
 
 
+def test_for_set_up_a_wired_camera_is_fired_all_the_same(scene):
+    assert scene("untriggered") == {"shape": [64, 96]}
+
+
 def test_ids_are_the_cameras_own_through_their_wrap(scene):
     ids = scene("wrap")["ids"]
     assert ids[0] > 65400 and 0 not in ids

@@ -1,11 +1,12 @@
 """The set-up page's API. Until the first request it loads no image code, and asks the station for no frame."""
 
 import asyncio
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal, Self, TypeVar
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
@@ -23,11 +24,18 @@ from appliance.web.server import SETUP_API
 if TYPE_CHECKING:
     from appliance.stations.line.setup.live import LiveView
 
+
+def _one_folder(name: str) -> str:
+    if not re.fullmatch(r"(\w[\w.-]{0,47})?", name):
+        raise ValueError("write up to 48 letters, digits, _, - and ., beginning with a letter or a digit")
+    return name
+
+
 MAX_PARTS = 1000
 MAX_CORNERS = 2000
 T = TypeVar("T")
 _CameraName = Annotated[str, Field(max_length=64)]
-_FolderName = Annotated[str, Field(pattern=r"^(\w[\w.-]*)?$", max_length=48)]
+_FolderName = Annotated[str, AfterValidator(_one_folder)]
 _Window = Annotated[Region, BeforeValidator(lambda text: text.split(","))]
 
 
