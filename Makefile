@@ -30,7 +30,7 @@ wheels: $(VENV)/.dev
 
 bench: $(VENV)/.dev $(PEERS)/.peers
 	$(BIN)/python tests/benchmarks/imaging.py --peers $(PEERS)/bin/python
-	$(BIN)/python tests/benchmarks/detector.py --peers $(PEERS)/bin/python
+	$(BIN)/python tests/benchmarks/detector.py --peers $(PEERS)/bin/python $(if $(LINESIFT_TEST_DATA),--data $(LINESIFT_TEST_DATA))
 	$(if $(LINESIFT_TEST_DATA),$(BIN)/python tests/benchmarks/parts.py $(LINESIFT_TEST_DATA)/parts --peer)
 
 %/bin/python:

@@ -29,8 +29,9 @@ log = logging.getLogger(__name__)
 DEFAULT_MINUTES = 20.0
 _COSTS = {"tiny": 0.25, "small": 0.5, "medium": 1.0, "mobilenet": 1.0, "resnet18": 6, "resnet50": 14, "vgg16": 40}
 """Roughly the time that each takes for a pixel, in training and in INT8."""
-_FRAME_BUDGET = 4 * 320 * 320
-"""Mirrors are added while a frame costs no more than this many pixels do through `mobilenet`."""
+_FRAME_BUDGET = 2 * 320 * 320
+"""Mirrors are added while a frame costs no more than this many pixels do through `mobilenet`, or twice as many where
+VNNI speeds INT8 up. That is about a third of YOLO26n's time at 640."""
 _XRAY_OVERLAY = 0.25
 
 Timer = Callable[[Recipe], float]
@@ -78,7 +79,8 @@ def with_mirrors(plan: TrainingPlan, origin: Origin, train: Sequence[Checked], r
             fits = timer(mirrored) <= plan.max_ms
         else:
             pixels = np.mean([np.prod(_padded_shape(recipe.preprocess, each)) for each in train])
-            fits = 2**count * _COSTS[recipe.net] * pixels <= _FRAME_BUDGET
+            budget = _FRAME_BUDGET * (2 if torch.cpu._is_vnni_supported() else 1)
+            fits = 2**count * _COSTS[recipe.net] * pixels <= budget
         if fits:
             return mirrored
     return replace(recipe, mirrors="")

@@ -23,6 +23,7 @@ PLAN = replace(TrainingPlan(*[None] * len(fields(TrainingPlan))), arch="yolo", p
 def machine(monkeypatch):
     monkeypatch.setattr(imagenet, "timm_model", lambda *_, **__: None)
     monkeypatch.setattr(choosing, "training_device", lambda: torch.device("cpu"))
+    monkeypatch.setattr(torch.cpu, "_is_vnni_supported", lambda: True)
     monkeypatch.setattr(choosing, "best_seconds", lambda *_: 0.004)
 
 
@@ -51,6 +52,11 @@ def chosen(train, origin=None, checkpoint=None, **options):
 )
 def test_pictures_shrink_as_far_as_their_small_objects_allow(shape, box, words):
     assert f"--net mobilenet {words}" in chosen(images(shape=shape, box=box)).options()
+
+
+def test_a_cpu_without_vnni_gets_fewer_mirrors(monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_vnni_supported", lambda: False)
+    assert [chosen(images(box=(side, side))).mirrors for side in (36, 90)] == ["", "h"]
 
 
 def test_uneven_light_is_levelled_unless_the_user_says_not():

@@ -18,7 +18,7 @@ DATA = {"steel": "neu-det", "tile": "magnetic-tile", "sixray": "sixray", "xray10
 
 def on_card(folder, fact):
     (line,) = (line for line in (folder / "CARD.md").read_text().splitlines() if line.startswith(f"| {fact}"))
-    return float(line.split("|")[2])
+    return float(line.split("|")[2].split()[0])
 
 
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
