@@ -314,11 +314,11 @@ def _facts(shown: _Shown) -> dict[str, object]:
 
 def _encoded(pixels: np.ndarray, side: int, mark_burnt: bool) -> tuple[bytes, str]:
     """A single burnt-out pixel stays marked however small the picture is made."""
-    burnt = cv2.compare(brightest(pixels), WHITE if mark_burnt else 256, cv2.CMP_GE)
+    burnt = cv2.threshold(brightest(pixels), WHITE - 1, 255 * mark_burnt, cv2.THRESH_BINARY)[1]
     while max(pixels.shape[:2]) > side:
         size = (max(pixels.shape[1] // 2, 1), max(pixels.shape[0] // 2, 1))
         pixels = cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
-        burnt = cv2.compare(cv2.resize(burnt, size, interpolation=cv2.INTER_AREA), 0, cv2.CMP_GT)
+        burnt = cv2.threshold(cv2.resize(burnt, size, interpolation=cv2.INTER_AREA), 0, 255, cv2.THRESH_BINARY)[1]
     if burnt.any():
         pixels = cv2.cvtColor(pixels, cv2.COLOR_GRAY2BGR) if pixels.ndim == 2 else pixels.copy()
         pixels[burnt > 0] = BURNT_COLOUR
