@@ -3,6 +3,7 @@
 import errno
 import math
 import random
+from collections import deque
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
@@ -15,7 +16,7 @@ from appliance.sim import clocks
 from appliance.sim.generated import simulated_time
 from appliance.sim.generated.simulated_time import Fault, Timeline
 from appliance.stations.baggage.folder import Share
-from appliance.stations.baggage.pairing import EXPECTED, TRUSTED
+from appliance.stations.baggage.pairing import EXPECTED, USUAL_NAMES
 
 NAMINGS = ("counter", "time and counter", "time", "random", "ring", "fixed")
 FILE_FAULTS = ("file-torn", "file-patched", "file-stalled")
@@ -59,7 +60,8 @@ class Machine(Share):
         self.last_read: dict[tuple[str, int], File] = {}
         self.disguised_at = self.lost_at = self.busy_until = -math.inf
         self.delivered: dict[int, float] = {}
-        self._pictures = self._bags_since_card = 0
+        self._pictures = 0
+        self._were_cards: deque[bool] = deque(maxlen=EXPECTED)
         self._timeline = timeline
         self._rng = rng
         self._period_s = period_s
@@ -175,11 +177,9 @@ class Machine(Share):
         """A file grows in two steps. The first step of a file of two pages is a valid file of one."""
         if file.bag is not None:
             self.delivered.setdefault(file.bag, self._timeline.now)
-            self._bags_since_card += 1
-        else:
-            if self.naming == "random" or len(self.delivered) < EXPECTED or self._bags_since_card < TRUSTED:
-                self.disguised_at = self._timeline.now
-            self._bags_since_card = 0
+        elif self.naming == "random" or len(self._were_cards) < EXPECTED or self._were_cards.count(False) < USUAL_NAMES:
+            self.disguised_at = self._timeline.now
+        self._were_cards.append(file.bag is None)
         if (old := self._files.get(file.name)) and not (old.whole and (old.name, old.stamp) in self.last_read):
             self.lost_at = self._timeline.now
         begun = _encoded(self.suffix, 1, None, file.variant) if self.pages > 1 else file.data[: len(file.data) - 5]

@@ -201,8 +201,7 @@ class BagPairing:
         return RENUMBERED if renumbered else ""
 
     def _is_odd(self, name: str) -> bool:
-        """Two files in a row of a new form mean that the machine names them differently now."""
-        if len(self.names) < EXPECTED or _form(name) == _form(self.names[-1]):
+        if len(self.names) < EXPECTED:
             return False
         ((usual, times),) = Counter(map(_form, self.names)).most_common(1)
         return times >= USUAL_NAMES and _form(name) != usual
