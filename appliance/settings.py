@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 import yaml
 from pydantic import AfterValidator, BaseModel, ConfigDict, TypeAdapter, ValidationError, ValidationInfo
@@ -30,15 +30,27 @@ class Settings(BaseModel):
     )
 
 
-def _beside_file(path: Path, info: ValidationInfo) -> Path:
-    placed = (info.context or {}).get("folder", Path()) / os.path.expanduser(path)
+class NamedPath(NamedTuple):
+    """A path in a settings file: as it is `typed` under `key`, and where that is `placed`."""
+
+    key: str
+    typed: Path
+    placed: Path
+    bundle: bool
+
+
+def _beside_file(path: Path, info: ValidationInfo, *, bundle: bool = False) -> Path:
+    context = info.context or {}
+    placed = context.get("folder", Path()) / os.path.expanduser(path)
+    if context.get("named") is not None:
+        context["named"].append(NamedPath(info.field_name or "", path, placed, bundle))
     if "\\" in str(path) and not os.path.lexists(placed):
         raise ValueError(f"'{path}' is a Windows path. Give the place on this machine, with / between folders.")
     return placed
 
 
 def _folder_or_name(value: str, info: ValidationInfo) -> str:
-    folder = _beside_file(Path(value), info)
+    folder = _beside_file(Path(value), info, bundle=True)
     return str(folder) if "/" in value or folder.is_dir() else value
 
 
@@ -49,12 +61,12 @@ ModelName = Annotated[str, AfterValidator(_folder_or_name)]
 """A bundle's folder, relative to the file which names it, or the name of a shipped bundle."""
 
 
-def load_yaml(path: Path, shape: type[T]) -> T:
-    """Read `path` as a `shape`: a settings type, or a union of them with a discriminator."""
+def load_yaml(path: Path, shape: type[T], named: list[NamedPath] | None = None) -> T:
+    """Read `path` as a `shape`: a settings type, or a union of them. Each path in it is added to `named`."""
     root, content = _parse(path)
     adapter = TypeAdapter(shape)
     try:
-        return adapter.validate_python(content, context={"folder": path.resolve().parent})
+        return adapter.validate_python(content, context={"folder": path.resolve().parent, "named": named})
     except ValidationError as error:
         known = set(_keys(adapter.json_schema()))
         lines = [_explain(path, root, slip, known) for slip in error.errors()[:MAX_MISTAKES]]

@@ -28,6 +28,8 @@ GROUPS = {
         "record": "Save frames from a line's camera.",
         "replay": "Judge recorded frames again.",
         "challenge": "Prove with known samples that a station still sees.",
+        "backup": "Write a station to one file, to move it to a spare box.",
+        "restore": "Unpack a backup as a station.",
         "bench": "Time this box on the reference jobs.",
     },
     "Models": {
@@ -65,6 +67,7 @@ _MODULES = {
     "radar": ["image", "import", "channels", "adapter"],
     "simulate": ["demo", "hil", "sim", "stage"],
     "journal": ["journal", "report"],
+    "backup": ["backup", "restore"],
 }
 
 

@@ -20,7 +20,7 @@ class Beside(Enum):
     RESERVE = "reserve"
     """Holds disk space back. The station that writes the journal holds a lock on it."""
     EPOCH = "epoch"
-    """The last epoch used. It is outside the journal so that a restored backup cannot set it back."""
+    """The last epoch used. The journal notes when it was written, and so a start can tell that either was copied."""
     ANNEX = "annex"
     SHADOW = "shadow"
     BUNDLES = "bundles"

@@ -231,6 +231,11 @@ class Gap:
     until: datetime | None
     reason: str
 
+    @property
+    def is_pruned(self) -> bool:
+        """Its items had records once."""
+        return self.reason.startswith("pruned")
+
 
 @dataclass(frozen=True, slots=True)
 class Event:

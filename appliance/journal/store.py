@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import secrets
 import sqlite3
 from collections.abc import Iterable, Sequence
 from contextlib import closing, suppress
@@ -24,6 +25,9 @@ SKIP = 1 << 16
 """Row numbers skipped after a crash. A power cut can lose rows that were read already, and theirs must not recur."""
 LOST = "these ids were used, and their records never reached the disk"
 RESTORED = "the journal was restored from a backup or replaced: it lacks what was recorded since, up to epoch {}"
+COPIED = "the journal was restored from a backup or copied: it lacks whatever the original has recorded since"
+LEAP = range(10**6, 10**9)
+"""Epochs that a copy skips. The original may still be counting, and so may other copies, so the number is random."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,7 +107,7 @@ class Store:
                 auxiliary.rename(f"{auxiliary}-{now}")  # Its images belong to a journal that was moved away.
             schema.upgrade(self._db, path)
             self.epoch = self._open_epoch(last_epoch, station, kind, now)
-            write_whole(Beside.EPOCH.of(path), b"%d\n" % self.epoch, 0o644)
+            self._write_epoch_file(now)
             self._inodes = disk.inodes(path)
         except BaseException as error:
             os.close(self._reserve)
@@ -139,6 +143,8 @@ class Store:
             copy = copy.replace(self._file)
         self._db = _connect(copy)
         schema.upgrade(self._db, copy)
+        if vacant and self._path.exists():
+            self._write_epoch_file(now)
         self._path = self._file = copy
         self._inodes = disk.inodes(copy)
         if not disk.is_locked(copy):
@@ -203,20 +209,41 @@ class Store:
         with self._db:
             self._cover_crashes()
             known, started = self._db.execute("SELECT coalesce(max(epoch), 0), max(started) FROM boots").fetchone()
-            epoch = max(known, last_epoch) + 1
+            leap = secrets.choice(LEAP) if self._is_copy() else 0
+            epoch = max(known, last_epoch) + leap + 1
             boot = (epoch, station, kind, version("linesift"), now, self.reserved)
             self._db.execute("INSERT INTO boots VALUES (?, ?, ?, ?, ?, ?, 0, 0)", boot)
-            if known < last_epoch:
+            if leap or known < last_epoch:
                 (recorded,) = self._db.execute("SELECT max(at) FROM items").fetchone()
                 since = min(recorded or started or now, now)
-                self._add_gaps([Span(epoch, 1, 0, since, now, RESTORED.format(last_epoch))])
+                reason = RESTORED.format(last_epoch) if known < last_epoch else COPIED
+                self._skip_rows(leap)
+                self._add_gaps([Span(epoch, 1, 0, since, now, reason)], leap + 1)
         return epoch
+
+    def _write_epoch_file(self, now: int) -> None:
+        file = Beside.EPOCH.of(self._path)
+        write_whole(file, b"%d\n" % self.epoch, 0o644)
+        with self._db:
+            _note_epoch_file(self._db, _changed_ns(file), now)
+
+    def _is_copy(self) -> bool:
+        """Whether the journal or its epoch file is not the one that the last start left.
+
+        Any copy can have the same contents and dates, but the kernel alone sets the time of a file's last change.
+        """
+        noted = self._db.execute("SELECT data FROM memos WHERE kind = 'epoch' AND key = ''").fetchone()
+        return noted is not None and json.loads(noted[0])["changed_ns"] != _changed_ns(Beside.EPOCH.of(self._path))
+
+    def _skip_rows(self, rows: int) -> None:
+        """MQTT's subscribers know records by their row numbers, so those must not recur either."""
+        if not self._db.execute("UPDATE sqlite_sequence SET seq = seq + ? WHERE name = 'items'", (rows,)).rowcount:
+            self._db.execute("INSERT INTO sqlite_sequence VALUES ('items', ?)", (rows,))
 
     def _cover_crashes(self) -> None:
         holes = schema.crash_holes(self._db)
         if self._db.execute("UPDATE boots SET closed = 1, settled = reserved WHERE NOT closed").rowcount:
-            if not self._db.execute("UPDATE sqlite_sequence SET seq = seq + ? WHERE name = 'items'", (SKIP,)).rowcount:
-                self._db.execute("INSERT INTO sqlite_sequence VALUES ('items', ?)", (SKIP,))
+            self._skip_rows(SKIP)
             self._add_gaps(holes, SKIP)
 
     def _settle(self, settled: int, reserved: int) -> None:
@@ -292,6 +319,19 @@ class Store:
 
 def _connect(path: Path) -> sqlite3.Connection:
     return sqlite3.connect(path, timeout=1.0, check_same_thread=False)
+
+
+def mark_as_copy(db: sqlite3.Connection) -> None:
+    """For a backup. Its journal may be new or of release 0.3.0, and then has no note to tell it from the original."""
+    _note_epoch_file(db, -1, 0)
+
+
+def _note_epoch_file(db: sqlite3.Connection, changed_ns: int | None, now: int) -> None:
+    db.execute("INSERT OR REPLACE INTO memos VALUES ('epoch', '', ?, ?)", (now, to_json({"changed_ns": changed_ns})))
+
+
+def _changed_ns(file: Path) -> int | None:
+    return file.stat().st_ctime_ns if file.exists() else None
 
 
 def _last_epoch_used(journal: Path) -> int:

@@ -43,19 +43,20 @@ class Overrides(Settings):
 
     @classmethod
     def load(cls, file: Sections) -> Self:
-        return cls._read(file).still_valid(file)
+        return cls.read(file).still_valid(file)
 
     @classmethod
     def load_at_start(cls, file: Sections) -> Self:
         """Also erases those that the file has ended, or they would return if the edit were undone."""
-        saved = cls._read(file)
+        saved = cls.read(file)
         valid = saved.still_valid(file)
         if valid != saved:
             valid.save(file)
         return valid
 
     @classmethod
-    def _read(cls, file: Sections) -> Self:
+    def read(cls, file: Sections) -> Self:
+        """As they were saved, valid or not."""
         path = Beside.CHOICES.of(file.journal.path)
         try:
             return cls.model_validate_json(path.read_bytes())

@@ -15,7 +15,7 @@ from appliance.errors import InputError
 from appliance.journal.settings import JournalSettings
 from appliance.process.resources import budget_threads
 from appliance.runtime.common_settings import CommonSettings
-from appliance.settings import LocalPath, Settings, load_yaml
+from appliance.settings import LocalPath, NamedPath, Settings, load_yaml
 from appliance.stations import KINDS
 
 if TYPE_CHECKING:
@@ -55,9 +55,9 @@ def load_head(path: Path) -> CommonSettings:
     return load_yaml(path, _Head)
 
 
-def load_station(path: Path) -> "Sections":
+def load_station(path: Path, named: list[NamedPath] | None = None) -> "Sections":
     """The whole file, as its kind's `StationFile`."""
-    return load_yaml(path, import_module(f"appliance.stations.{load_head(path).kind}.settings").StationFile)
+    return load_yaml(path, import_module(f"appliance.stations.{load_head(path).kind}.settings").StationFile, named)
 
 
 def load_for_service(path: Path) -> "Sections":

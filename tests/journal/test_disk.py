@@ -136,16 +136,44 @@ def test_ids_never_repeat_after_a_backup_is_restored(path, start, tmp_path, evid
             if evidence != "the epoch file":
                 keep_image(journal)
                 Beside.EPOCH.of(path).unlink()
+        if evidence != "the epoch file":
+            with closing(sqlite3.connect(path)) as db, db:
+                db.execute("DELETE FROM memos WHERE kind = 'epoch'")
         if boot == 1:
             back_up(path, tmp_path / "backup")
     shutil.copyfile(tmp_path / "backup", path)
     for _ in range(2):
         with closing(start()) as journal:
             record(journal, [1])
-    assert ids(path) == [(1, 1), (4, 1), (5, 1)]
+    (_, (epoch, _), _) = ids(path)
+    assert epoch > 3 and ids(path) == [(1, 1), (epoch, 1), (epoch + 1, 1)]
     with JournalReader(path) as reader, ImageStore(path) as images:
         assert ["up to epoch 3" in gap.reason for gap in reader.gaps()] == [True]
-        assert images.get(4, 1) is None
+        assert images.get(epoch, 1) is None
+
+
+def test_no_id_repeats_among_copies_of_a_whole_folder_and_their_original(tmp_path):
+    def boot(folder):
+        settings = JournalSettings(path=tmp_path / folder / "journal.db", reserve_mb=1)
+        with closing(Journal(settings, "", "line", "{}")) as journal:
+            record(journal, [1])
+        with JournalReader(settings.path) as reader:
+            return journal.epoch, reader.records_after(0, 100)[-1][0]
+
+    booted = [boot("station")]
+    shutil.copytree(tmp_path / "station", tmp_path / "backup")
+    booted += [boot("station"), boot("station")]
+    (tmp_path / "station").rename(tmp_path / "moved")
+    booted += [boot("moved")]
+    assert [epoch for epoch, _ in booted] == [1, 2, 3, 4]
+    for folder in ("moved", "moved", "spare"):
+        shutil.copytree(tmp_path / "backup", tmp_path / folder, dirs_exist_ok=True)
+        booted += [boot(folder), boot(folder)]
+        assert booted[-1][0] == booted[-2][0] + 1
+    epochs, rows = zip(*booted, strict=True)
+    assert len(set(epochs)) == len(set(rows)) == 10
+    with JournalReader(tmp_path / "spare/journal.db") as reader:
+        assert ["restored from a backup" in gap.reason for gap in reader.gaps()] == [True]
 
 
 @pytest.fixture

@@ -19,7 +19,7 @@ from appliance.io.module import IoModule
 from appliance.io.tower import Signal, open_tower
 from appliance.journal.audit import storable
 from appliance.journal.reader import JournalReader
-from appliance.journal.schema import PRUNED, to_ms
+from appliance.journal.schema import to_ms
 from appliance.messages import MAX_HELD, Command, Held, Notice, State, Status
 from appliance.records import InspectionResult, Result, Verdict, severity
 from appliance.runtime.interlocks import Interlock
@@ -354,5 +354,5 @@ def _pruned_until(reader: JournalReader, deadline_s: float) -> float:
         return -math.inf
     if stamps := [record.frame for _, record in reader.records_after(pruned, 100) if record.frame is not None]:
         return min(stamps)
-    dates = [to_ms(gap.until) for gap in reader.gaps() if gap.reason == PRUNED and gap.until]
+    dates = [to_ms(gap.until) for gap in reader.gaps() if gap.is_pruned and gap.until]
     return 1e6 * max(dates, default=-math.inf) + 1e9 * deadline_s
