@@ -31,4 +31,4 @@ def test_counts_agree_with_the_records_of_every_search(path, start):
             classes = Counter(f.label for record in found for f in record.findings if label in (None, f.label))
             assert +Counter(reader.counts(search)) == Counter(record.verdict for record in found), search
             assert reader.classes(search) == classes, search
-            assert not samples or set(reader.records(search)) == set(found), search
+            assert not samples or sorted(reader.records(search)) == sorted(found), search
