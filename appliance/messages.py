@@ -1,13 +1,14 @@
 """What a running station tells those beside it, and the commands that it takes. Times are on the monotonic clock,
 which all processes of a box share."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Literal, Protocol
 
 import numpy as np
 from pydantic import Field
 
-from appliance.records import InspectionResult, Result
+from appliance.records import MAIN_CAMERA, InspectionResult, Result
 from appliance.settings import Settings
 
 MAX_HELD = 100
@@ -75,6 +76,7 @@ class Status:
     buzzer: bool = False
     job: int = 0
     jobs: tuple[int, ...] = (0,)
+    cameras: tuple[str, ...] = ()
     job_name: str = ""
     job_names: dict[int, str] = field(default_factory=dict)
     lot: str = ""
@@ -108,6 +110,20 @@ class ItemResult:
     """The item has been counted. This brings its late picture, or a changed verdict."""
     simulated: bool = False
     pixels: np.ndarray | None = None
+    cameras: Mapping[str, "ItemResult"] = field(default_factory=dict)
+    """On a line with several cameras: each one's own result, bundle and pixels."""
+
+    @property
+    def by_camera(self) -> Mapping[str, "ItemResult"]:
+        return self.cameras or {MAIN_CAMERA: self}
+
+    @property
+    def pixel_bytes(self) -> int:
+        return sum(each.pixels.nbytes for each in self.by_camera.values() if each.pixels is not None)
+
+    def without_pixels(self) -> "ItemResult":
+        cameras = {name: each.without_pixels() for name, each in self.cameras.items()}
+        return replace(self, pixels=None, cameras=cameras)
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,6 +148,7 @@ class Command(Settings):
     item: int | None = None
     job: int | str | None = None
     """Its number or its name."""
+    camera: str | None = Field(default=None, max_length=64)
     sent: float | None = None
     """Stamped by the client, so that a station which was frozen refuses a command that has waited too long."""
 

@@ -9,6 +9,8 @@ import numpy as np
 
 Box = tuple[float, float, float, float]
 """x0, y0, x1, y1 in pixels, where (0, 0) is the outer corner of the first pixel."""
+MAIN_CAMERA = "main"
+"""The name of a line's `camera`, as against its further `cameras`."""
 OTHER = "(other)"
 """The class of a reject that no finding explains, such as a part of the wrong shape."""
 
@@ -52,7 +54,10 @@ class Detection:
 
 @dataclass(frozen=True, slots=True)
 class Finding:
-    """A detection placed on the item. A sensor fills in the places that it can measure."""
+    """A detection placed on the item. A sensor fills in the places that it can measure.
+
+    `camera` names one of a line's further cameras, whose frame the box is in.
+    """
 
     label: str
     score: float
@@ -62,6 +67,7 @@ class Finding:
     height_mm: float | None = None
     angle_deg: float | None = None
     size_mm: float | None = None
+    camera: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,16 +90,24 @@ class InspectionResult:
 
 @dataclass(frozen=True, slots=True)
 class Result:
-    """What became of one triggered item. The journal adds the boot epoch, which makes `item` unique."""
+    """What became of one triggered item. The journal adds the boot epoch, which makes `item` unique.
+
+    `frames` has the id of its frame from each of a line's further cameras that gave one.
+    """
 
     item: int
     inspection: InspectionResult
     latency_ms: float | None = None
+    frames: dict[str, int] = field(default_factory=dict)
+
+
+def of_camera(camera: str, text: str) -> str:
+    return f"{text} (camera {camera})" if text and camera != MAIN_CAMERA else text
 
 
 def causes(reason: str, findings: Iterable[Finding]) -> list[Finding]:
     """Those that an item was rejected for. Its reason names their classes, and no class that the rules accept."""
-    named = r"(?:^|, ){}(?:$|, | at | \(page )"
+    named = r"(?:^|, ){}(?:$|, | at | \(page | \(camera )"
     return [found for found in findings if not reason or re.search(named.format(re.escape(found.label)), reason)]
 
 

@@ -95,6 +95,7 @@ def report_command(
 @click.option("--epoch", type=click.IntRange(1, 2**62), help="Only this boot.")
 @click.option("--samples", is_flag=True, help="Only the parts of challenge tests, which are no product.")
 @click.option("--job", help="Of kept images, only those of the job with this name or number.")
+@click.option("--camera", help="Of kept images, this camera's. [default: all, or for an export the first]")
 @click.option(
     "--last", type=click.IntRange(1, 10**6), help=f"Only the newest N. [default: {SHOWN} as text with no --lot]"
 )
@@ -132,14 +133,15 @@ def journal_command(file: Path, last: int | None, as_json: bool, as_csv: bool, *
         elif task == "classes":
             _say(reader.classes(search), as_json)
         elif task in ("export", "export_frames"):
-            _say(_export(path, search, job, last, given[task], labelled=task == "export"), as_json)
+            _say(_export(path, search, job, last, given[task], task == "export", given["camera"] or "main"), as_json)
         elif task == "review":
-            _show(_review(path, given["review"], given["truth"], given["boxes"]), as_json)
+            _show(_review(path, given["review"], given["truth"], given["boxes"], given["camera"]), as_json)
         elif as_csv:
             rows = _rows(reader, task, search, None, last)
             _show_csv(rows, task == "events", search, given["semicolons"], reader.dimension_names())
         else:
-            _show(_rows(reader, task, search, job, last or (None if as_json or search.lot else SHOWN)), as_json)
+            most = last or (None if as_json or search.lot else SHOWN)
+            _show(_rows(reader, task, search, job, most, given["camera"]), as_json)
 
 
 def _journal(file: Path) -> Path:
@@ -161,6 +163,7 @@ def _task(given: dict[str, Any], as_json: bool, as_csv: bool, search: "Search") 
         (task == "review" and not given["truth"], "--review needs --as pass or --as reject."),
         (task != "review" and (given["truth"] or given["boxes"]), "--as and --box go with --review."),
         (given["job"] is not None and not of_images, "--job goes with --images, --export or --export-frames."),
+        (given["camera"] and not (of_images or task == "review"), "--camera goes with kept images or --review."),
         (of_images and (search.tag or search.samples), "kept images have no --tag, and none is of --samples."),
     ):
         if wrong:
@@ -168,25 +171,27 @@ def _task(given: dict[str, Any], as_json: bool, as_csv: bool, search: "Search") 
     return task
 
 
-def _rows(reader: "JournalReader", task: str, search: "Search", job: int | None, last: int | None) -> "Iterable[Row]":
+def _rows(
+    reader: "JournalReader", task: str, search: "Search", job: int | None, last: int | None, camera: str | None = None
+) -> "Iterable[Row]":
     from appliance.journal.image_store import ImageStore
 
     if task == "events":
         return reader.events(search, last)
     if task == "images":
         with ImageStore(reader.path) as store:
-            return store.search(search, last=last, job=job)
+            return store.search(search, last=last, job=job, camera=camera)
     return reader.accounts(search, last)
 
 
-def _review(path: Path, which: tuple[int, int], truth: str, boxes: Any) -> "list[Row]":
+def _review(path: Path, which: tuple[int, int], truth: str, boxes: Any, camera: str | None) -> "list[Row]":
     from appliance.journal.image_store import ImageStore
     from appliance.learn.exports import why_left_out
 
     with ImageStore(path) as store:
-        before = store.get(*which)
-        store.review(*which, truth, boxes, signed(verb="status").actor)
-        kept = store.get(*which)
+        before = store.get(*which, camera)
+        store.review(*which, truth, boxes, signed(verb="status").actor, camera)
+        kept = store.get(*which, camera)
     if before and before.review:
         click.echo(f"note: this replaces the review as {before.review.verdict} by {before.review.actor}.", err=True)
     if kept and (reason := why_left_out(kept)):
@@ -195,14 +200,14 @@ def _review(path: Path, which: tuple[int, int], truth: str, boxes: Any) -> "list
 
 
 def _export(
-    path: Path, search: "Search", job: int | None, last: int | None, out: Path, labelled: bool
+    path: Path, search: "Search", job: int | None, last: int | None, out: Path, labelled: bool, camera: str
 ) -> dict[str, int]:
     from appliance.files import new_folder
     from appliance.journal.image_store import ImageStore
     from appliance.learn.exports import write_frames, write_labelled
 
     with ImageStore(path) as store:
-        images = store.search(search, reviewed=labelled or None, last=last, job=job)
+        images = store.search(search, reviewed=labelled or None, last=last, job=job, camera=camera)
     if search.verdict and not labelled:  # A pass that proved bad must not be taught as good.
         images = [kept for kept in images if not kept.review or kept.review.verdict == search.verdict]
     if not images:

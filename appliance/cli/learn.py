@@ -14,6 +14,7 @@ import click
 
 from appliance.cli.options import (
     bits_option,
+    camera_option,
     given,
     harmless_option,
     json_option,
@@ -43,6 +44,7 @@ if TYPE_CHECKING:
     help="The share of good parts that may be rejected.  "
     "[default: 0.05; 0.04 with bad parts; 0.02 in the cage, and 0.01 on polished metal]",
 )
+@camera_option
 @click.option("--patches", type=click.IntRange(16, 4096), default=440, help="Detail in a whole picture.")
 @origin_options
 @bits_option
@@ -53,6 +55,7 @@ def teach_command(
     out: Path,
     station: Path | None,
     job: str | None,
+    camera: str,
     false_rejects: float | None,
     patches: int,
     threads: int,
@@ -64,8 +67,8 @@ def teach_command(
     DATA is a recording, or a folder of cage frames, of cage views or of any other pictures. It holds good parts, or has
     the folders good/ and bad/. Exits 1 if what it learns would pass plain defects.
     """
-    if (rest["sensor"] or rest["mm_per_px"]) if station else job is not None:
-        raise click.UsageError("--job goes with --station, and --sensor and --mm-per-px without it.")
+    if (rest["sensor"] or rest["mm_per_px"]) if station else job is not None or camera != "main":
+        raise click.UsageError("--job and --camera go with --station, and --sensor and --mm-per-px without it.")
     if false_rejects and math.isnan(false_rejects):
         raise click.UsageError("--false-rejects takes a share, such as 0.01.")
     from appliance.process.resources import budget_threads
@@ -81,7 +84,7 @@ def teach_command(
     if (out / MANIFEST).exists() and load_yaml(out / MANIFEST, Manifest).arch != "taught":
         raise InputError(f"{out}: holds a trained bundle, which would be lost. Give another folder.")
     stated = take_origin(rest, None).model_dump(exclude_unset=True)
-    views, named = _of_station(station, job) if station else (None, {})
+    views, named = _of_station(station, job, camera) if station else (None, {})
     parts = read_training_set(data, views, named | stated, patches)
     out.mkdir(parents=True, exist_ok=True)  # a bad path should fail before the work, not after it
     try:
@@ -93,6 +96,7 @@ def teach_command(
     held_out = {example.files[0]: score for example, score in scores.items() if len(example.files) == 1}
     learnt = learnt_list([file for example in scores for file in example.files], held_out=held_out)
     given = {"out": out.absolute().name, "station": station and station.name, "job": job, **stated, "terms": None}
+    given |= {"camera": None if camera == "main" else camera}
     given |= {"false_rejects": false_rejects, "patches": parts.framing and patches}
     words = [word for key, value in given.items() if value for word in (f"--{key.replace('_', '-')}", str(value))]
     fit.bundle.save(learnt | card(fit, shlex.join(["linesift", "teach", data.absolute().name, *words])))
@@ -109,14 +113,14 @@ def teach_command(
         click.echo(f"To start a new file: {start} > station.yaml")
 
 
-def _of_station(station: Path, job: str | None) -> tuple["CageViews | WholeViews", dict[str, str]]:
+def _of_station(station: Path, job: str | None, camera: str) -> tuple["CageViews | WholeViews", dict[str, str]]:
     from appliance.stations.table import load_station, naming
 
     config = load_station(station)
     if not hasattr(config, "views"):
         raise InputError(f"{station}: is a {config.kind} station, which cannot be taught. Use 'linesift train'.")
     with naming(station):
-        chosen = config.numbered(job)
+        chosen = config.seen_by(camera).numbered(job)
     return chosen.views, {"subject": chosen.subject}
 
 

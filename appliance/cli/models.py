@@ -173,8 +173,9 @@ def _words(inspection: dict[str, Any]) -> str:
 @click.argument("station", type=click.Path(path_type=Path))
 @click.argument("bundle", required=False)
 @click.option("--job", metavar="NAME|NUMBER", help="The job that it is for. The default is the shadow's, or 0.")
+@click.option("--camera", metavar="NAME", help="The camera that it is for. The default is the shadow's, or the first.")
 @json_option
-def promote_command(station: Path, bundle: str | None, job: str | None, as_json: bool) -> None:
+def promote_command(station: Path, bundle: str | None, job: str | None, camera: str | None, as_json: bool) -> None:
     """Make BUNDLE, or the shadow candidate, the live one, if it passes the checks and the challenge.
 
     The station may be running or stopped, and its file is not changed. Exits 1 if the bundle is refused.
@@ -184,7 +185,8 @@ def promote_command(station: Path, bundle: str | None, job: str | None, as_json:
     file = load_for_service(station)
     from appliance.runtime.deploy import deploy_from_cli
 
-    tell(deploy_from_cli(kind_of(file), signed(verb="promote", value=bundle or "", job=job), file), as_json)
+    command = signed(verb="promote", value=bundle or "", job=job, camera=camera)
+    tell(deploy_from_cli(kind_of(file), command, file), as_json)
 
 
 @click.command()

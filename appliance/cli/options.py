@@ -12,6 +12,9 @@ if TYPE_CHECKING:
 
 CORES = len(os.sched_getaffinity(0))
 
+camera_option = click.option(
+    "--camera", metavar="NAME", default="main", help="One of a line's further cameras. [default: the first, 'main']"
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON Lines and nothing else.")
 model_option = click.option("--model", required=True, help="A shipped bundle's name, or a bundle's folder.")
 threads_option = click.option("--threads", type=click.IntRange(1, 256), default=min(CORES, 8), help="Cores to use.")

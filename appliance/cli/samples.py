@@ -12,7 +12,7 @@ from typing import Any
 
 import click
 
-from appliance.cli.options import bits_option, json_option
+from appliance.cli.options import bits_option, camera_option, json_option
 from appliance.cli.run import send, signed, tell
 from appliance.errors import InputError
 
@@ -133,6 +133,7 @@ def setup_command(station: Path, every: float, triggered: bool, job: str | None,
 @click.option("--every", type=_SECONDS, metavar="SECONDS", help="Fire the camera, and ignore its trigger wire.")
 @click.option("--wait", type=_SECONDS, default=60, metavar="SECONDS", help="Stop when no frame has come for this long.")
 @click.option("--job", metavar="NAME|NUMBER", help="Take this job's exposure and bundle. [default: the file's]")
+@camera_option
 @click.option("--phantom", is_flag=True, help="Save one scan from a kiosk whose maintenance switch is on.")
 @click.option(
     "--scans", type=click.IntRange(1, 10_000), help="With --phantom: save this many, each after Enter or --every."
@@ -145,6 +146,7 @@ def record_command(
     every: float | None,
     wait: float,
     job: str | None,
+    camera: str,
     phantom: bool,
     scans: int | None,
     as_json: bool,
@@ -188,7 +190,8 @@ def record_command(
         raise InputError(f"{out}: is not empty, and two recordings must not mix. Give a new folder.")
     with naming(station):
         number = config.job_number(job)
-        chosen = in_force(config).numbered(number)
+        config = in_force(config).seen_by(camera)
+        chosen = config.numbered(number)
         warnings = FrameWarnings(FrameMeter(chosen), out)
         source = (config.camera.untriggered() if every else config.camera).open()
         source.expose(chosen.exposure_us)
@@ -228,6 +231,7 @@ def _await_phantom(number: int, every: float | None) -> None:
 @click.argument("station", type=click.Path(path_type=Path))
 @click.argument("recording", type=click.Path(path_type=Path))
 @click.option("--job", metavar="NAME|NUMBER", help="Judge as this job. [default: the one recorded]")
+@camera_option
 @click.option("--model", help="Try this bundle in place of the job's.")
 @click.option(
     "--cut-views",
@@ -237,7 +241,13 @@ def _await_phantom(number: int, every: float | None) -> None:
 @bits_option
 @json_option
 def replay_command(
-    station: Path, recording: Path, job: str | None, model: str | None, cut_views: Path | None, as_json: bool
+    station: Path,
+    recording: Path,
+    job: str | None,
+    camera: str,
+    model: str | None,
+    cut_views: Path | None,
+    as_json: bool,
 ) -> None:
     """Judge a RECORDING, or any folder of frames, as a line would. Exits 1 if a recorded verdict has changed."""
     from appliance.stations.table import load_for_service, naming
@@ -255,7 +265,7 @@ def replay_command(
         raise InputError(f"{station}: is a {config.kind} station, which has no camera. Give a line's station file.")
     takes = read_recording(recording)
     with naming(station):
-        config = in_force(config)
+        config = in_force(config).seen_by(camera)
         number = config.job_number(takes[0].job if job is None else job)
         chosen = config.numbered(number)
     if cut_views:
@@ -307,13 +317,14 @@ def challenge_command() -> None:
 @click.argument("folder", metavar="SET", type=click.Path(file_okay=False, path_type=Path))
 @click.argument("kind", type=click.Choice(["good", "bad"]))
 @click.argument("sources", nargs=-1, required=True, type=_PATH)
+@camera_option
 @bits_option
 @json_option
-def add(folder: Path, kind: Any, sources: tuple[Path, ...], as_json: bool) -> None:
+def add(folder: Path, kind: Any, sources: tuple[Path, ...], camera: str, as_json: bool) -> None:
     """Copy recordings, frames or phantom scans into the folder SET, as good or as bad samples."""
     from appliance.quality.challenge.sample_sets import add_samples
 
-    files = [str(file) for file in add_samples(folder, kind, sources)]
+    files = [str(file) for file in add_samples(folder, kind, sources, camera)]
     click.echo(json.dumps({"files": files}) if as_json else f"{len(files)} new files are in {folder / kind}")
 
 
@@ -322,14 +333,14 @@ def add(folder: Path, kind: Any, sources: tuple[Path, ...], as_json: bool) -> No
 @click.option("--model", help="Try this bundle. [default: the live one]")
 @click.option("--samples", type=_PATH, help="The set's folder. [default: the file's]")
 @click.option("--job", metavar="NAME|NUMBER", help="[default: the file's]")
+@camera_option
 @json_option
-def check(station: Path, model: str | None, samples: Path | None, job: str | None, as_json: bool) -> None:
+def check(station: Path, model: str | None, samples: Path | None, job: str | None, camera: str, as_json: bool) -> None:
     """Judge a stored set offline, as a model change would. Exits 1 if a sample gets the wrong verdict."""
     from appliance.stations.table import load_for_service, naming
 
     file = load_for_service(station)
-    from appliance.quality.challenge.sample_sets import read_set
-    from appliance.quality.challenge.validation import inspect_set
+    from appliance.quality.challenge.validation import inspect_set, samples_of
     from appliance.runtime.overrides import in_force, with_candidate
     from appliance.stations.table import kind_of
 
@@ -340,12 +351,12 @@ def check(station: Path, model: str | None, samples: Path | None, job: str | Non
             samples = config.challenge.sets[number].samples
         if samples is None:
             raise InputError("has no 'challenge' section. Add one, or give --samples FOLDER.")
-    stored = read_set(samples, scans=config.challenge_procedure.phantoms)
+    stored = samples_of(config, samples)
     mistakes = 0
     with naming(station):
         if model:
-            config = with_candidate(config, number, model)
-        if not config.numbered(number).model:
+            config = with_candidate(config, number, model, camera)
+        if not all(config.seen_by(each).numbered(number).model for each in config.camera_names):
             raise InputError("has no live bundle. Give --model BUNDLE.")
         judge = kind_of(config).open_for_samples(config, number)
     for sample, inspection, wrong in inspect_set(judge, stored):

@@ -24,6 +24,8 @@ DRIFT = 0.005
 MEASURED_DRIFT = 0.02
 """How far a clock's rate may be from 1, or from the rate that was measured, in seconds a second."""
 FEW_SAMPLES = 4
+LEAP_S = 0.02
+"""A message that is this early shows a leap of the clock, and not just a quicker trip."""
 REVISED = 1.25
 """A clock that slews changes its rate by less than this factor."""
 SAMPLE_S = 0.08
@@ -97,6 +99,8 @@ class RemoteClock:
             self._leap = -lag
             if not self._two_way:
                 self.slip += lag
+            elif -lag > LEAP_S:  # It hides whatever the link has lost since the last prompt message.
+                self.slip = max(self.slip, received - (self._anchor or before).received)
         if lag <= 0:
             self._anchor = message
         self._late.clear()

@@ -28,6 +28,17 @@ class Trigger:
 
 
 @dataclass(frozen=True, slots=True)
+class Reached:
+    """The part with this tag came to a camera further down the belt. The times are as in a `Trigger`."""
+
+    tag: int
+    distance_mm: float
+    earliest: float
+    latest: float
+    slip: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
 class Missed:
     """From `since` until now, triggers went unheard: `count` of them, or None if nobody counted.
 
@@ -134,6 +145,6 @@ class LineStatus:
         return self.run and not self.fault_reason and not self.stopped
 
 
-OutputEvent = Trigger | Missed | Spoiled | OutputState | Acknowledge | Reset | JobChange
+OutputEvent = Trigger | Reached | Missed | Spoiled | OutputState | Acknowledge | Reset | JobChange
 SourceEvent = Frame | BadFrame | CameraState
 Event = OutputEvent | SourceEvent | Inspected

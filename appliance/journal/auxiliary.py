@@ -28,6 +28,8 @@ class AuxiliaryDatabase:
                 self.db = self._open(journal)
             elif self._path.exists():
                 self.db = schema.read_only(self._path)
+                if schema.version_of(self.db, self._path, schema.AUXILIARY) == 1:
+                    self.db.executescript(schema.AUXILIARY_STAND_INS)
             else:
                 self.db = sqlite3.connect(":memory:", check_same_thread=False)
                 schema.upgrade(self.db, self._path, schema.AUXILIARY)

@@ -26,7 +26,7 @@ from appliance.journal.auxiliary import AuxiliaryDatabase
 from appliance.journal.reader import EVERYTHING, Search, when, where
 from appliance.journal.schema import pack_findings, to_date, to_json, to_ms, unpack_findings
 from appliance.journal.settings import ImageSettings
-from appliance.records import Box, Finding, Verdict
+from appliance.records import MAIN_CAMERA, Box, Finding, Verdict, of_camera
 
 # An operator's review of a kept image.
 
@@ -81,12 +81,17 @@ OTHERS_SHARE = 0.25
 SPARE_BYTES = 1 << 30
 """Left free on the disk, or a tenth of a small one."""
 BLOCK = 4096
-_COLUMNS = "epoch, item, at, verdict, reason, score, findings, lot, job, model, width, height, views, optics, review"
+_COLUMNS = (
+    "epoch, item, at, verdict, reason, score, findings, lot, job, model, width, height, views, optics, review, camera"
+)
 
 
 @dataclass(frozen=True, slots=True)
 class KeptImage:
-    """`optics` has the station file's `views`, the job's `subject`, and whether the sensor was `simulated`."""
+    """`optics` has the station file's `views`, the job's `subject`, and whether the sensor was `simulated`.
+
+    An item has one for each camera, with that camera's own verdict.
+    """
 
     epoch: int
     item: int
@@ -104,14 +109,18 @@ class KeptImage:
     views: tuple[Path, ...]
     optics: dict[str, Any]
     review: Review | None = None
+    camera: str = MAIN_CAMERA
 
 
 class ImageStore(AuxiliaryDatabase):
-    def get(self, epoch: int, item: int) -> KeptImage | None:
-        if not schema.is_id(epoch, item):
-            return None
-        found = self._find({"epoch = ?": epoch, "item = ?": item}, 1)
-        return found[0] if found else None
+    def get(self, epoch: int, item: int, camera: str | None = None) -> KeptImage | None:
+        """With no camera, the one that decided."""
+        return next((kept for kept in self.of_item(epoch, item) if camera in (None, kept.camera)), None)
+
+    def of_item(self, epoch: int, item: int) -> list[KeptImage]:
+        """The worst first."""
+        found = self._find({"epoch = ?": epoch, "item = ?": item}, None) if schema.is_id(epoch, item) else []
+        return sorted(found, key=lambda kept: (Verdict.REJECT, Verdict.FAULT, Verdict.PASS).index(kept.verdict))
 
     def search(
         self,
@@ -120,26 +129,29 @@ class ImageStore(AuxiliaryDatabase):
         last: int | None = None,
         job: int | None = None,
         before: tuple[int, int] | None = None,
+        camera: str | None = None,
     ) -> list[KeptImage]:
         """Oldest first. Verdict and class are the model's, not the review's. `before` is an epoch and an item."""
-        return self._find(_terms(search, reviewed) | {"job = ?": job, "(epoch, item) < (?, ?)": before}, last)[::-1]
+        terms = {"job = ?": job, "(epoch, item) < (?, ?)": before, "camera = ?": camera}
+        return self._find(_terms(search, reviewed) | terms, last)[::-1]
 
     def count(self, search: Search = EVERYTHING, reviewed: bool | None = None) -> int:
         clause, values = where(_terms(search, reviewed) | {"shelf != ?": LOOSE})
         return self.db.execute(f"SELECT count(*) FROM images{clause}", values).fetchone()[0]
 
-    def files(self, epoch: int, item: int, views: int) -> tuple[Path, tuple[Path, ...]]:
+    def files(self, epoch: int, item: int, views: int, camera: str = MAIN_CAMERA) -> tuple[Path, tuple[Path, ...]]:
         """The paths of an item's frame and views."""
         folder = self.folder / "images" / f"{epoch}-{item // 100_000}"
-        name = f"{epoch}-{item}"
+        name = f"{epoch}-{item}" if camera == MAIN_CAMERA else f"{epoch}-{item}-{camera}"
         return folder / f"{name}.png", tuple(folder / f"{name}-{view}.png" for view in range(views))
 
-    def keep(self, kept: KeptImage, encoded: Sequence[bytes]) -> None:
-        """`encoded` is the frame, then each view."""
+    def keep(self, kept: KeptImage, encoded: Sequence[bytes], of_a_reject: bool = False) -> None:
+        """`encoded` is the frame, then each view. All pictures `of_a_reject` last as long as rejects do."""
         fields = (
             *(kept.epoch, kept.item, to_ms(kept.at), kept.verdict.value, masked(kept.reason), kept.score),
             *(pack_findings(kept.findings), kept.lot and storable(kept.lot), kept.job, kept.model),
-            *(kept.width, kept.height, len(kept.views), to_json(kept.optics), None, LOOSE, size_of(encoded)),
+            *(kept.width, kept.height, len(kept.views), to_json(kept.optics), None, kept.camera),
+            *(LOOSE, size_of(encoded)),
         )
         query = f"INSERT OR IGNORE INTO images ({_COLUMNS}, shelf, bytes) VALUES ({', '.join('?' * len(fields))})"
         with self.db:
@@ -151,15 +163,17 @@ class ImageStore(AuxiliaryDatabase):
                     opened.write(data)
                     opened.flush()
                     os.fdatasync(opened)
-            shelf = REJECTS if kept.verdict is Verdict.REJECT else OTHERS
+            shelf = REJECTS if of_a_reject or kept.verdict is Verdict.REJECT else OTHERS
             with self.db:
                 self.db.execute("UPDATE images SET shelf = ? WHERE id = ?", (shelf, added.lastrowid))
 
-    def review(self, epoch: int, item: int, verdict: Verdict | str, boxes: Boxes | None, actor: str) -> Review:
+    def review(
+        self, epoch: int, item: int, verdict: Verdict | str, boxes: Boxes | None, actor: str, camera: str | None = None
+    ) -> Review:
         """`boxes` None keeps the model's boxes, unless the item is corrected to a pass. Replaces an earlier review."""
         place = f"item {epoch}-{item}"
         gone = InputError(f"{place}: has no kept image in {self.folder}. Choose one that 'journal --images' lists.")
-        if (kept := self.get(epoch, item)) is None:
+        if (kept := self.get(epoch, item, camera)) is None:
             raise gone
         if verdict not in (Verdict.PASS, Verdict.REJECT):
             raise InputError(f"{place}: a review's verdict is pass or reject. Give one of them.")
@@ -170,10 +184,11 @@ class ImageStore(AuxiliaryDatabase):
         outcome = "confirmed" if verdict == kept.verdict and list(boxes) in (found, []) else "corrected"
         drawn = "".join(f"; {label} at {','.join(f'{edge:.0f}' for edge in box)}" for label, box in review.boxes)
         with self.db:
-            query = "UPDATE images SET review = ?, shelf = ? WHERE epoch = ? AND item = ? AND shelf != ?"
-            if not self.db.execute(query, (review.pack(), REVIEWED, epoch, item, LOOSE)).rowcount:
+            query = "UPDATE images SET review = ?, shelf = ? WHERE epoch = ? AND item = ? AND camera = ? AND shelf != ?"
+            if not self.db.execute(query, (review.pack(), REVIEWED, epoch, item, kept.camera, LOOSE)).rowcount:
                 raise gone
-            self.event("review", f"{epoch}-{item} {outcome}: {kept.verdict} -> {verdict}{drawn}", actor, epoch)
+            which = of_camera(kept.camera, f"{epoch}-{item}")
+            self.event("review", f"{which} {outcome}: {kept.verdict} -> {verdict}{drawn}", actor, epoch)
         return review
 
     def prune(self, settings: ImageSettings, now: datetime, coming: int = 0) -> bool:
@@ -216,7 +231,7 @@ class ImageStore(AuxiliaryDatabase):
         return list(taken.values())
 
     def _sweep(self) -> None:
-        loose = self.db.execute("SELECT epoch, item, views FROM images WHERE shelf = ?", (LOOSE,)).fetchall()
+        loose = self.db.execute("SELECT epoch, item, views, camera FROM images WHERE shelf = ?", (LOOSE,)).fetchall()
         for row in loose:
             frame, views = self.files(*row)
             for file in (frame, *views):
@@ -229,18 +244,16 @@ class ImageStore(AuxiliaryDatabase):
 
     def _find(self, terms: dict[str, Any], most: int | None) -> list[KeptImage]:
         clause, values = where(terms | {"shelf != ?": LOOSE})
-        query = f"SELECT {_COLUMNS} FROM images{clause} ORDER BY epoch DESC, item DESC LIMIT ?"
+        query = f"SELECT {_COLUMNS} FROM images{clause} ORDER BY epoch DESC, item DESC, id LIMIT ?"
         rows = self.db.execute(query, [*values, most or -1])
         return list(map(self._kept, rows.fetchall()))
 
     def _kept(self, row: Any) -> KeptImage:
-        epoch, item, at, verdict, reason, score, findings, lot, job, model, width, height, views, optics, review = row
-        judged = (Verdict(verdict), reason, score, unpack_findings(findings))
-        frame, views = self.files(epoch, item, views)
-        review = review and Review.unpack(review)
-        return KeptImage(
-            epoch, item, to_date(at), *judged, lot, job, model, width, height, frame, views, json.loads(optics), review
-        )
+        epoch, item, at, verdict, reason, score, findings, lot, job, model, width, height, views, optics = row[:-2]
+        review, camera = row[-2:]
+        judged = (Verdict(verdict), reason, score, unpack_findings(findings), lot, job, model)
+        picture = (width, height, *self.files(epoch, item, views, camera), json.loads(optics))
+        return KeptImage(epoch, item, to_date(at), *judged, *picture, review and Review.unpack(review), camera)
 
 
 def _terms(search: Search, reviewed: bool | None) -> dict[str, Any]:

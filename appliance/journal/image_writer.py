@@ -13,6 +13,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -21,6 +22,7 @@ from appliance.images import marked
 from appliance.journal.image_store import ImageStore, KeptImage, size_of
 from appliance.journal.settings import JournalSettings
 from appliance.messages import ItemResult, Notice, Report, Status
+from appliance.records import Verdict
 from appliance.vision.cage.surface import Surface
 from appliance.vision.frame_checks import Unusable
 from appliance.vision.settings import CageViews, WholeViews
@@ -31,23 +33,28 @@ KINDS = ("line", "baggage")
 PRUNE_EVERY_S = 10.0
 
 
+class Optics(NamedTuple):
+    """What one camera shows in one job."""
+
+    subject: str
+    views: CageViews | WholeViews
+
+
 class ImageWriter:
-    """Both mappings are by job. `job_views` replaces `views` for jobs whose bundle sets its own."""
+    """`optics` is by job and camera. `views` serves for a job that a reload has removed."""
 
     def __init__(
         self,
         settings: JournalSettings,
         kind: str,
         views: CageViews | WholeViews,
-        subjects: Mapping[int, str],
-        job_views: Mapping[int, CageViews | WholeViews] | None = None,
+        optics: Mapping[tuple[int, str], Optics],
     ):
         if kind not in KINDS:
             raise ValueError(f"a {kind} keeps no image")
         self._settings = settings.images
-        self._views = views
-        self._subjects = subjects
-        self._job_views = job_views or {}
+        self._unknown = Optics("part", views)
+        self._optics = optics
         self._images = ImageStore(settings.path, create=True)
         self._fault_reason = ""
         self._disk_lock = threading.Lock()
@@ -57,17 +64,13 @@ class ImageWriter:
         self._thread.start()
 
     def take(self, news: Status | ItemResult) -> None:
-        if not isinstance(news, ItemResult) or news.pixels is None or news.sample or not self._settings.enabled:
+        if not isinstance(news, ItemResult) or not news.pixel_bytes or news.sample or not self._settings.enabled:
             return
         if self._fault_reason:
             self._prune()
-        if not self._fault_reason:
-            pictures = [news.pixels, *self._cut(news.pixels, news.job)]
-            encoded = [cv2.imencode(".png", picture)[1].tobytes() for picture in pictures]
-            encoded = [marked(each) for each in encoded] if news.simulated else encoded
-            with self._using_the_disk():
-                if (size := size_of(encoded)) <= self._settings.max_mb << 20 and self._make_room(size):
-                    self._images.keep(self._describe(news, news.pixels, len(pictures) - 1), encoded)
+        for camera, own in news.by_camera.items():
+            if own.pixels is not None and not self._fault_reason:
+                self._keep(own, own.pixels, camera, news.result.inspection.verdict is Verdict.REJECT)
 
     def report(self) -> Report:
         return Report(notices=(Notice("images", self._fault_reason),) if self._fault_reason else ())
@@ -77,20 +80,21 @@ class ImageWriter:
         self._thread.join()
         self._images.db.close()
 
-    def _cut(self, pixels: np.ndarray, job: int) -> list[np.ndarray]:
-        if isinstance(views := self._job_views.get(job, self._views), CageViews):
-            with suppress(Unusable):
-                return list(Surface.of(pixels, views).views)
-        return []
+    def _keep(self, seen: ItemResult, pixels: np.ndarray, camera: str, of_a_reject: bool) -> None:
+        optics = self._optics.get((seen.job, camera), self._unknown)
+        pictures = [pixels, *_cut(pixels, optics.views)]
+        encoded = [cv2.imencode(".png", picture)[1].tobytes() for picture in pictures]
+        encoded = [marked(each) for each in encoded] if seen.simulated else encoded
+        with self._using_the_disk():
+            if (size := size_of(encoded)) <= self._settings.max_mb << 20 and self._make_room(size):
+                self._images.keep(self._describe(seen, pictures, camera, optics), encoded, of_a_reject)
 
-    def _describe(self, seen: ItemResult, pixels: np.ndarray, views: int) -> KeptImage:
+    def _describe(self, seen: ItemResult, pictures: list[np.ndarray], camera: str, optics: Optics) -> KeptImage:
         item = int(seen.result.item)
         inspection = seen.result.inspection
         at = datetime.now(UTC) - timedelta(seconds=time.monotonic() - seen.at)
         score = None if inspection.score is None else float(inspection.score)
-        subject = self._subjects.get(seen.job, "part")
-        cut_by = self._job_views.get(seen.job, self._views)
-        optics = {"views": cut_by.model_dump(mode="json"), "subject": subject, "simulated": seen.simulated}
+        cut_by = {"views": optics.views.model_dump(mode="json"), "subject": optics.subject, "simulated": seen.simulated}
         judged = (
             inspection.verdict,
             inspection.reason,
@@ -100,10 +104,9 @@ class ImageWriter:
             seen.job,
             seen.model,
         )
-        height, width = pixels.shape[:2]
-        return KeptImage(
-            seen.epoch, item, at, *judged, width, height, *self._images.files(seen.epoch, item, views), optics
-        )
+        height, width = pictures[0].shape[:2]
+        files = self._images.files(seen.epoch, item, len(pictures) - 1, camera)
+        return KeptImage(seen.epoch, item, at, *judged, width, height, *files, cut_by, camera=camera)
 
     def _prune_regularly(self) -> None:
         while not self._closing.wait(PRUNE_EVERY_S):
@@ -133,3 +136,10 @@ class ImageWriter:
         if fault_reason and fault_reason != self._fault_reason:
             log.warning("%s", fault_reason)
         self._fault_reason = fault_reason
+
+
+def _cut(pixels: np.ndarray, views: CageViews | WholeViews) -> list[np.ndarray]:
+    if isinstance(views, CageViews):
+        with suppress(Unusable):
+            return list(Surface.of(pixels, views).views)
+    return []

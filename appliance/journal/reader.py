@@ -127,6 +127,7 @@ _RECORD = (
     "model, checksum, job, setup, samples.name"
 )
 _NO_SAMPLE = "items.id NOT IN (SELECT id FROM samples)"
+_SINCE_VERSION = {"job_name": 3, "dimensions": 3, "frames": 4}
 _JOINS = " CROSS JOIN setups ON setups.id = setup LEFT JOIN samples ON samples.id = items.id"
 _GAP = "epoch, first, last, since, until, reason"
 
@@ -148,8 +149,7 @@ class JournalReader:
             if version == 1:
                 self._db.executescript(schema.STAND_INS)
             self._version = version
-            self._version = version
-            self._columns = ", ".join([_RECORD, *map(self._since_version_3, ("job_name", "dimensions"))])
+            self._columns = ", ".join([_RECORD, *map(self._if_present, _SINCE_VERSION)])
         except sqlite3.Error as error:
             raise self._unreadable(error) from None
         if timeout_s is not None:
@@ -224,7 +224,7 @@ class JournalReader:
     def measurements(self, search: Search = EVERYTHING) -> Iterator[tuple[int, str, float | None, int, str | None]]:
         """The product's `at`, verdict, score, setup and dimensions as stored, which is much faster than `records`."""
         way = plan(self._narrowed(search))
-        columns = f"items.at, verdict, score, setup, {self._since_version_3('dimensions')}"
+        columns = f"items.at, verdict, score, setup, {self._if_present('dimensions')}"
         return self._in_order(self._db, columns, way.source, way.terms | {_NO_SAMPLE: ()}, (way.key, way.id), None)
 
     def lots(self) -> list[str]:
@@ -301,15 +301,18 @@ class JournalReader:
         return without_secrets(json.loads(row[0]))
 
     def setup(self, setup: int) -> Setup:
-        query = f"SELECT model, checksum, job, {self._since_version_3('job_name')} FROM setups WHERE id = ?"
+        query = f"SELECT model, checksum, job, {self._if_present('job_name')} FROM setups WHERE id = ?"
         return Setup._make(self._db.execute(query, (setup,)).fetchone())
 
     def limits(self, setup: int) -> dict[str, Limits]:
         """The dimensions that the records with this `setup` were held to, in the station file's order."""
         job, text = self._db.execute("SELECT job, settings FROM setups WHERE id = ?", (setup,)).fetchone()
         settings = json.loads(text)
-        dimensions = settings.get("jobs", {}).get(job, settings).get("dimensions", {})
-        return {name: Limits(each.get("min_mm"), each.get("max_mm")) for name, each in dimensions.items()}
+        return {
+            name: Limits(each.get("min_mm"), each.get("max_mm"))
+            for camera in (settings, *settings.get("cameras", {}).values())
+            for name, each in camera.get("jobs", {}).get(job, camera).get("dimensions", {}).items()
+        }
 
     def dimension_names(self) -> list[str]:
         """Of every job that has a record, in the order in which they first came."""
@@ -370,8 +373,8 @@ class JournalReader:
             {"epoch": epoch},
         ).fetchone()
 
-    def _since_version_3(self, column: str) -> str:
-        return column if self._version >= 3 else "NULL"
+    def _if_present(self, column: str) -> str:
+        return column if self._version >= _SINCE_VERSION[column] else "NULL"
 
     def _count(self, search: Search) -> int:
         """Counting in an index and subtracting the samples beats reading each row."""
@@ -440,9 +443,9 @@ def _unexplained(reason: str, findings: str | None) -> bool:
 
 def _record(row: Any) -> Record:
     epoch, item, at, verdict, findings = row[:5]
-    dimensions = json.loads(row[-1]) if row[-1] else {}
+    dimensions = json.loads(row[-2]) if row[-2] else {}
     head = (epoch, item, to_date(at), _VERDICTS[verdict], unpack_findings(findings))
-    return Record._make((*head, *row[5:-1], dimensions))
+    return Record._make((*head, *row[5:-2], dimensions, row[-1] and json.loads(row[-1])))
 
 
 def _gap(row: Any) -> Gap:

@@ -3,7 +3,7 @@
 - A released entry of VERSIONS is never edited: a change is a new entry, so every older journal still opens.
 - Times are milliseconds since 1970, UTC. They date a record and decide nothing. `items.id` gives the order of writing.
 - In each boot, every id up to `settled` has a record or a gap, and no id above `reserved` has passed.
-- An upgrade builds no index on an old table and rewrites no row, so it is quick however large the journal.
+- An upgrade of the journal builds no index on an old table and rewrites no row, so it is quick however large that is.
 - Only the station's writer thread writes the journal. Other processes write the auxiliary database, so none of them
   can ever hold the lock that a pass depends on.
 """
@@ -63,6 +63,7 @@ VERSIONS = (
     ALTER TABLE items ADD COLUMN dimensions TEXT;
     ALTER TABLE setups ADD COLUMN job_name TEXT
     """,
+    "ALTER TABLE items ADD COLUMN frames TEXT",
 )
 STAND_INS = """
     PRAGMA temp_store = MEMORY;
@@ -83,7 +84,23 @@ AUXILIARY_VERSIONS = (
         kind TEXT NOT NULL, text TEXT NOT NULL, actor TEXT NOT NULL);
     CREATE TABLE cursors (name TEXT PRIMARY KEY, position TEXT NOT NULL)
     """,
+    """
+    CREATE TABLE images_by_camera (
+        id INTEGER PRIMARY KEY, epoch INTEGER NOT NULL, item INTEGER NOT NULL, at INTEGER NOT NULL,
+        shelf TEXT NOT NULL, bytes INTEGER NOT NULL, verdict TEXT NOT NULL, reason TEXT NOT NULL, score REAL,
+        findings TEXT, lot TEXT, job INTEGER NOT NULL, model TEXT NOT NULL, width INTEGER NOT NULL,
+        height INTEGER NOT NULL, views INTEGER NOT NULL, optics TEXT NOT NULL, review TEXT, camera TEXT NOT NULL,
+        UNIQUE (epoch, item, camera));
+    INSERT INTO images_by_camera SELECT *, 'main' FROM images;
+    DROP TABLE images;
+    ALTER TABLE images_by_camera RENAME TO images;
+    CREATE INDEX images_by_shelf ON images (shelf, id, bytes, at)
+    """,
 )
+AUXILIARY_STAND_INS = (
+    "PRAGMA temp_store = MEMORY; CREATE TEMP VIEW images AS SELECT *, 'main' AS camera FROM main.images"
+)
+"""What a reader needs of version 2, where it may not upgrade the file."""
 AUXILIARY_FILE = "annex.db"
 DAY_MS = 86_400_000
 PRUNED = "pruned: these records passed the journal's limit of age or size"
@@ -202,6 +219,8 @@ class Record(NamedTuple):
     sample: str | None
     job_name: str | None
     dimensions: dict[str, float]
+    frames: dict[str, int] | None = None
+    """The frame ids of a line's further cameras."""
 
 
 class Setup(NamedTuple):

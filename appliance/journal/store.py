@@ -287,12 +287,13 @@ class Store:
             pruner.forget_item(self._db, self.epoch, item)
         self._recorded = max(self._recorded, item)
         (row,) = self._db.execute(
-            "INSERT INTO items VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING id",
+            "INSERT INTO items VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING id",
             (
                 *(self.epoch, item, entry.at, entry.tag, entry.frame, entry.lot and audit.storable(entry.lot)),
                 *(self._setup(entry.setup), inspection.verdict.value, audit.masked(inspection.reason)),
                 *(_real(inspection.score), _real(entry.result.latency_ms), pack_findings(inspection.findings)),
                 to_json(inspection.dimensions) if inspection.dimensions else None,
+                to_json(entry.result.frames) if entry.result.frames else None,
             ),
         ).fetchone()
         labels = {finding.label for finding in inspection.findings}

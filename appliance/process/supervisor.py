@@ -17,7 +17,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -70,11 +70,11 @@ class Supervisor:
             elif len(self._results) >= MAX_RESULTS:
                 self.dropped += 1
             else:
-                if message.pixels is not None and self._pixel_bytes >= MAX_PIXEL_BYTES:
-                    message = replace(message, pixels=None)
+                if message.pixel_bytes and self._pixel_bytes >= MAX_PIXEL_BYTES:
+                    message = message.without_pixels()
                     self.dropped = self.dropped + 1
                 self._results.append(message)
-                self._pixel_bytes += _size(message)
+                self._pixel_bytes += message.pixel_bytes
             self._changed.notify()
 
     def ask_to_close(self) -> None:
@@ -149,17 +149,13 @@ class Supervisor:
                 return status
             if not self._results:
                 return None
-            self._pixel_bytes -= _size(self._results[0])
+            self._pixel_bytes -= self._results[0].pixel_bytes
             return self._results.popleft()
 
     def _hear(self, link: Connection) -> None:
         """JSON and no pickle, so that a child which faces the network cannot run code beside a kiosk's images."""
         while link.poll():
             self.report = REPORT.validate_json(link.recv_bytes(1 << 16))
-
-
-def _size(seen: ItemResult) -> int:
-    return 0 if seen.pixels is None else seen.pixels.nbytes
 
 
 def _send(link: Connection, message: Status | ItemResult) -> None:

@@ -183,7 +183,7 @@ class CommandHandler(Generic[Config, AnyInspector]):
                 overrides = station.in_force.overrides
                 change = prepare(station.kind, command, file, overrides, self._journal, station.recipe, self._pace)
                 config = change.recipe.config
-                station.drift.load(config.all_jobs)
+                station.drift.load(config.all_jobs, config.camera_names)
                 self._on_loop(lambda: self._activate(change, command.actor))
                 unsaved = self._save_overrides()
                 self._journal.retain(config.journal)

@@ -11,6 +11,7 @@ from collections.abc import Iterable
 from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from pydantic import BaseModel
 
@@ -23,6 +24,7 @@ from appliance.journal.writer import Journal
 from appliance.messages import Command, Reply
 from appliance.process.resources import as_owner
 from appliance.quality.challenge.validation import validate
+from appliance.records import MAIN_CAMERA
 from appliance.runtime.commands import Client, NotRunning
 from appliance.runtime.kind import StationKind
 from appliance.runtime.last_good import NeedsRestart
@@ -35,7 +37,7 @@ from appliance.vision.detect.bundle import Bundle, load_bundle
 def check_sections(kind: StationKind[Config, AnyInspector], config: Config) -> list[str]:
     """Lines for `check` on what all kinds share."""
     require_bundles(config)
-    bare = [number for number, job in config.all_jobs.items() if not job.model]
+    bare = dict.fromkeys(number for _, number, job in _every_job(config) if not job.model)
     return [
         *(f"warning: job {number} has no live bundle, so nothing passes" for number in bare),
         *([f"shadow: {kind.check_shadow(config)}, which acts on nothing"] if config.shadow else ()),
@@ -44,14 +46,20 @@ def check_sections(kind: StationKind[Config, AnyInspector], config: Config) -> l
 
 
 def require_bundles(config: Sections) -> None:
-    for number, job in config.all_jobs.items():
-        shadowed = config.shadow and config.shadow.job == number
+    for camera, number, job in _every_job(config):
+        shadowed = config.shadow and (config.shadow.camera, config.shadow.job) == (camera, number)
         if not (job.model or shadowed or getattr(job, "without_model", False)):
             where = f"under job {number}" if number else "at the top level"
+            where += "" if camera == MAIN_CAMERA else f" of cameras.{camera}"
             raise InputError(
                 f"the key 'model' is missing. Add it {where}, or name a candidate under 'shadow'. To take pictures "
                 "for a first model, with nothing passing, add 'without_model: true'."
             )
+
+
+def _every_job(config: Sections) -> list[tuple[str, int, Any]]:
+    """With its camera and its number."""
+    return [(camera, *job) for camera in config.camera_names for job in config.seen_by(camera).all_jobs.items()]
 
 
 def prepare(
@@ -85,10 +93,11 @@ def prepare(
 def deploy_from_cli(kind: StationKind[Config, AnyInspector], command: Command, file: Config) -> Reply:
     """A promotion or rollback from a command, which may read a bundle that the service cannot, and so copies it."""
     if command.verb == "promote":
-        name, job = _candidate(command, file)
+        name, job, camera = _candidate(command, file)
         bundle = load_bundle(name)
         with as_owner(file.journal.path):
-            command = command.model_copy(update={"value": str(store_bundle(bundle, file.journal.path)), "job": job})
+            copy = store_bundle(bundle, file.journal.path)
+        command = command.model_copy(update={"value": str(copy), "job": job, "camera": camera})
     try:
         return Client(file.journal.path).send(command)
     except NotRunning:
@@ -122,7 +131,8 @@ def audit(journal: Journal, command: Command, reply: Reply) -> None:
 
 def tidy(file: Sections, overrides: Overrides) -> None:
     """A copy that the station file itself names is kept too."""
-    named = [getattr(job, key, None) for job in (*file.all_jobs.values(), file.shadow) for key in ("model", "taught")]
+    jobs = [job for _, _, job in _every_job(file)]
+    named = [getattr(job, key, None) for job in (*jobs, file.shadow) for key in ("model", "taught")]
     remove_unused(
         file.journal.path, but=map(Path, [*filter(None, named), *(each.folder for each in overrides.promotions)])
     )
@@ -151,20 +161,22 @@ def _changed(old: object, new: object, key: str) -> list[str]:
 
 
 def _promoted(command: Command, file: Sections, overrides: Overrides) -> Overrides:
-    name, job = _candidate(command, file)
+    name, job, camera = _candidate(command, file)
     bundle = load_bundle(name)
-    place = place_for(file.numbered(job), bundle.manifest.arch)
-    promoted = overrides.promoted(file, job, place, store_bundle(bundle, file.journal.path))
+    place = place_for(file.seen_by(camera).numbered(job), bundle.manifest.arch)
+    promoted = overrides.promoted(file, job, place, store_bundle(bundle, file.journal.path), camera)
     if promoted.over(file) == overrides.over(file):
         raise InputError(f"'{bundle.name}' is in force already.")
     return promoted
 
 
-def _candidate(command: Command, file: Sections) -> tuple[str, int]:
-    """The bundle that a command to promote means, and the job."""
+def _candidate(command: Command, file: Sections) -> tuple[str, int, str]:
+    """The bundle that a command to promote means, and the job and the camera that it is for."""
     job = file.job_number(command.job) if command.job is not None else file.shadow.job if file.shadow else 0
+    camera = command.camera or (file.shadow.camera if file.shadow else MAIN_CAMERA)
+    file.seen_by(camera)
     if name := command.value or (file.shadow and file.shadow.model):
-        return name, job
+        return name, job, camera
     raise InputError("there is no candidate. Name a bundle, or put one under 'shadow' in the station file.")
 
 

@@ -7,13 +7,14 @@
 
 import os
 from pathlib import Path
-from typing import Any, Literal, Self, TypeVar
+from typing import Literal, Self, TypeVar
 
 from pydantic import ValidationError
 
 from appliance.errors import InputError
 from appliance.files import write_whole
 from appliance.journal.disk import Beside
+from appliance.records import MAIN_CAMERA
 from appliance.runtime.settings import Config, Sections
 from appliance.settings import Settings
 from appliance.vision.detect.bundle import load_bundle
@@ -34,6 +35,14 @@ class Promotion(Settings):
     key: Place
     folder: str
     over: str
+    camera: str = MAIN_CAMERA
+
+    def has_place_of(self, other: "Promotion") -> bool:
+        return (self.job, self.camera, self.key) == (other.job, other.camera, other.key)
+
+    @property
+    def place(self) -> str:
+        return f"job {self.job}'s {self.key}" + ("" if self.camera == MAIN_CAMERA else f" for camera {self.camera}")
 
 
 class Overrides(Settings):
@@ -77,7 +86,9 @@ class Overrides(Settings):
             lot=self.lot if self.lot and self.lot.over == file.journal.lot else None,
             job=self.job if job_is_valid else None,
             promotions=tuple(
-                each for each in self.promotions if each.job in file.all_jobs and each.over == _named(file, each)
+                each
+                for each in self.promotions
+                if each.job in file.all_jobs and each.camera in file.camera_names and each.over == _named(file, each)
             ),
         )
 
@@ -93,14 +104,14 @@ class Overrides(Settings):
     def with_job(self, file: Sections, job: int) -> Self:
         return self.model_copy(update={"job": Override(value=str(job), over=str(file.first_job))})
 
-    def promoted(self, file: Sections, job: int, key: Place, folder: Path) -> Self:
-        new = Promotion(job=job, key=key, folder=os.path.relpath(folder, file.journal.path.parent), over="")
+    def promoted(self, file: Sections, job: int, key: Place, folder: Path, camera: str = MAIN_CAMERA) -> Self:
+        new = Promotion(
+            job=job, key=key, folder=os.path.relpath(folder, file.journal.path.parent), over="", camera=camera
+        )
         new = new.model_copy(update={"over": _named(file, new)})
         own = [*(each for each in self.promotions if each.job == job), new]
         if len(own) > MAX_PROMOTIONS:
-            own.remove(
-                next(each for at, each in enumerate(own) if any(later.key == each.key for later in own[at + 1 :]))
-            )
+            own.remove(next(each for at, each in enumerate(own) if any(map(each.has_place_of, own[at + 1 :]))))
         return self.model_copy(update={"promotions": (*(each for each in self.promotions if each.job != job), *own)})
 
     def rolled_back(self, job: int | None) -> Self:
@@ -115,20 +126,17 @@ class Overrides(Settings):
 
     def describe(self) -> list[str]:
         """Lines for `check`."""
-        promoted = {(each.job, each.key): Path(each.folder).name for each in self.promotions}
+        promoted = {each.place: Path(each.folder).name for each in self.promotions}
         return [
-            *(f"promoted: {name} stands in for job {job}'s {key}" for (job, key), name in promoted.items()),
+            *(f"promoted: {name} stands in for {place}" for place, name in promoted.items()),
             *(f"ordered: {key} '{chosen.value}'" for key, chosen in (("lot", self.lot), ("job", self.job)) if chosen),
         ]
 
     def over(self, file: Config) -> Config:
         """The station file as it is in force."""
-        config: Any = file
+        config = file
         for each in self.promotions:
-            change: dict[str, Any] = {each.key: str(file.journal.path.parent / each.folder)}
-            if each.job:
-                change = {"jobs": config.jobs | {each.job: config.jobs[each.job].model_copy(update=change)}}
-            config = config.model_copy(update=change)
+            config = config.with_keys(each.job, each.camera, {each.key: str(file.journal.path.parent / each.folder)})
         return config
 
 
@@ -142,10 +150,10 @@ def with_bundle(job: AnyJob, model: str) -> AnyJob:
     return job.model_copy(update={place_for(job, load_bundle(model).manifest.arch): model})
 
 
-def with_candidate(config: Config, job: int, model: str) -> Config:
-    """The station file, with this bundle tried out for one job."""
-    changed = with_bundle(config.numbered(job), model)
-    return config.model_copy(update={"jobs": {job: changed}}) if job else changed
+def with_candidate(config: Config, job: int, model: str, camera: str = MAIN_CAMERA) -> Config:
+    """The station file, with this bundle tried out for one job of one camera."""
+    place = place_for(config.seen_by(camera).numbered(job), load_bundle(model).manifest.arch)
+    return config.with_keys(job, camera, {place: model})
 
 
 def in_force(file: Config) -> Config:
@@ -154,5 +162,5 @@ def in_force(file: Config) -> Config:
 
 def _named(file: Sections, promotion: Promotion) -> str:
     """What the station file has in this promotion's place."""
-    name = getattr(file.numbered(promotion.job), promotion.key) or ""
+    name = getattr(file.seen_by(promotion.camera).numbered(promotion.job), promotion.key) or ""
     return os.path.relpath(name, file.journal.path.parent) if "/" in name else name

@@ -5,6 +5,7 @@ The loop itself publishes the status, so its age proves that the loop turns.
 
 import logging
 from collections import Counter, deque
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Generic
 
@@ -12,7 +13,7 @@ import numpy as np
 
 from appliance.journal.store import BootSetup
 from appliance.messages import ItemResult, Notice, Status
-from appliance.records import Result, Verdict
+from appliance.records import InspectionResult, Result, Verdict
 from appliance.runtime.recipe import AnyInspector, Recipe
 from appliance.runtime.settings import Config
 
@@ -34,6 +35,23 @@ class _Pass:
     triggered: float
     frame: int | None
     setup: BootSetup
+
+
+@dataclass(frozen=True, slots=True)
+class CameraResult:
+    """What one of an item's several cameras saw, and the bundle that judged it."""
+
+    inspection: InspectionResult
+    model: str
+    checksum: str
+    pixels: np.ndarray | None
+    simulated: bool
+
+    def of(self, item: ItemResult) -> ItemResult:
+        result = replace(item.result, inspection=self.inspection)
+        return replace(
+            item, result=result, model=self.model, checksum=self.checksum, pixels=self.pixels, simulated=self.simulated
+        )
 
 
 class Publisher(Generic[Config, AnyInspector]):
@@ -67,6 +85,7 @@ class Publisher(Generic[Config, AnyInspector]):
         pixels: np.ndarray | None = None,
         simulated: bool = False,
         again: bool = False,
+        cameras: Mapping[str, CameraResult] | None = None,
     ) -> ItemResult:
         """`recipe` is the one that inspected the item. A record that comes `again` replaces the first, uncounted."""
         journal = self._journal
@@ -86,7 +105,8 @@ class Publisher(Generic[Config, AnyInspector]):
             self._passes.append(_Pass(item, tag, triggered, frame, setup))
         if verdict is Verdict.FAULT:
             log.warning("item %d is a fault: %s", result.item, result.inspection.reason)
-        self._station.sidecars.send(replace(item, pixels=pixels))
+        own = {name: each.of(item) for name, each in (cameras or {}).items()}
+        self._station.sidecars.send(replace(item, pixels=pixels, cameras=own))
         return item
 
     def withdraw(self, number: int, reason: str) -> bool:

@@ -12,6 +12,7 @@ from appliance.messages import job_label
 from appliance.quality.challenge.rules import CHALLENGE_TEXT, ChallengeSettings, Procedure
 from appliance.quality.drift.monitor import DRIFT_TEXT, DriftSettings
 from appliance.quality.shadow.store import SHADOW_TEXT, ShadowSettings
+from appliance.records import MAIN_CAMERA
 from appliance.runtime.common_settings import CommonSettings
 from appliance.web.settings import WEB_TEXT
 
@@ -51,6 +52,20 @@ class Sections(CommonSettings):
         return 0
 
     @property
+    def camera_names(self) -> Sequence[str]:
+        return (MAIN_CAMERA,)
+
+    def seen_by(self, camera: str) -> Self:
+        """This file as it would be with only that camera."""
+        if camera not in self.camera_names:
+            raise InputError(f"there is no camera '{camera}'. Give one of: {', '.join(self.camera_names)}.")
+        return self
+
+    def with_keys(self, job: int, camera: str, keys: Mapping[str, Any]) -> Self:
+        """With these keys of one camera's job changed."""
+        return with_job_keys(self, job, keys)
+
+    @property
     def challenge_procedure(self) -> Procedure:
         return Procedure(unsafe_because="this station has no reject bin. Keep its stored samples")
 
@@ -85,7 +100,14 @@ class Sections(CommonSettings):
             self.challenge.require_fit(self.all_jobs, self.challenge_procedure)
         if self.shadow is not None and self.shadow.job not in self.all_jobs:
             raise ValueError(f"shadow.job is {self.shadow.job}, and there is no such job. Add it under 'jobs'.")
+        if self.shadow is not None and self.shadow.camera not in self.camera_names:
+            raise ValueError(f"shadow.camera is '{self.shadow.camera}', and there is no such camera under 'cameras'.")
         return self
+
+
+def with_job_keys(jobs: Any, job: int, keys: Mapping[str, Any]) -> Any:
+    """`jobs` has job 0's keys at its top level, and the others under `jobs`."""
+    return jobs.model_copy(update={"jobs": jobs.jobs | {job: jobs.jobs[job].model_copy(update=keys)}} if job else keys)
 
 
 Config = TypeVar("Config", bound=Sections)

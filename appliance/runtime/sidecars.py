@@ -5,7 +5,6 @@ Each sidecar is imported in its own process, so the inspection process never loa
 
 import math
 import time
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -71,9 +70,9 @@ class Sidecars:
             case "shadow" if item.again:
                 return None
             case "web":
-                return item if item.pixels is None or self._worth_showing(item) else replace(item, pixels=None)
+                return item if not item.pixel_bytes or self._worth_showing(item) else item.without_pixels()
             case "images":
-                wanted = item.pixels is not None and not item.sample and self._sampling
+                wanted = item.pixel_bytes and not item.sample and self._sampling
                 return item if wanted and wanted.wants(item.result, item.at) else None
         return item if name == "shadow" else None
 

@@ -128,7 +128,7 @@ class Station(Generic[Config, AnyInspector]):
         inspectors = kind.open_inspectors(config)
         recipe = Recipe(config, inspectors, kind.warm_up(config, inspectors))
         validate_at_start(config, inspectors, self.journal)
-        self.drift.load(config.all_jobs)
+        self.drift.load(config.all_jobs, config.camera_names)
         self.in_force: InForce[Config, AnyInspector] = InForce(file, overrides, recipe)
         if not kind.has_numbered_jobs:
             self.journal.use(*recipe.model(0))

@@ -29,13 +29,15 @@ class Challenger:
         self.before = int(asked)
         self.passed: bool | None = None
         self.samples: list[tuple[str, StoredSample]] = []
+        self.stored: list[StoredSample] = []
         self._file = scenario.station if scenario.attach else rig.file
         if not self.before:
             return
         if settings is None:
             raise InputError("--set challenge needs a station file with a 'challenge' section. Name one.")
         chosen = settings.sets[rig.first_job]
-        stored = read_set(chosen.samples, scans=scenario.kind == "kiosk") if chosen.parts else []
+        further = tuple(rig.settings.get("cameras", ()))
+        self.stored = stored = read_set(chosen.samples, scenario.kind == "kiosk", further) if chosen.parts else []
         decks = {kind: itertools.cycle([s for s in stored if s.kind == kind]) for kind in chosen.parts.values()}
         self.samples = [(name, next(decks[kind])) for name, kind in chosen.parts.items()]
 

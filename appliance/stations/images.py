@@ -1,22 +1,22 @@
 """What the kinds that inspect pictures share: their timing, their shadow candidate, and the sidecars given pixels."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from operator import truediv
 from statistics import median
-from typing import Protocol
+from typing import Protocol, Self, TypeVar
 
 import numpy as np
 
 from appliance.errors import InputError
-from appliance.inspector import NO_BUNDLE, Pace
-from appliance.journal.image_writer import ImageWriter
+from appliance.inspector import NO_BUNDLE, Inspector, Pace
+from appliance.journal.image_writer import ImageWriter, Optics
 from appliance.journal.settings import JournalSettings
 from appliance.process.supervisor import ProcessSpec
 from appliance.quality.drift.interlock import Drift
 from appliance.quality.shadow.comparison import ImageShadow
 from appliance.quality.shadow.store import ShadowSettings
-from appliance.records import InspectionResult
+from appliance.records import MAIN_CAMERA, InspectionResult
 from appliance.runtime.overrides import with_bundle
 from appliance.runtime.recipe import Recipe
 from appliance.runtime.settings import Config
@@ -53,14 +53,35 @@ class ImageStation(Protocol):
     @property
     def all_jobs(self) -> Mapping[int, Job]: ...
 
+    @property
+    def camera_names(self) -> Sequence[str]: ...
+
+    def seen_by(self, camera: str) -> Self: ...
+
+
+class TimedInspector(Inspector, Protocol):
+    @property
+    def views(self) -> object:
+        """With the checksum, it decides the time."""
+
+    def seconds(self, runs: int = 5) -> float: ...
+
+
+Timed = TypeVar("Timed", bound=TimedInspector)
+
 
 def inspect_image(
-    inspector: ImageInspector | None, drift: Drift, job: int, pixels: np.ndarray, simulated: bool = False
+    inspector: ImageInspector | None,
+    drift: Drift,
+    job: int,
+    pixels: np.ndarray,
+    simulated: bool = False,
+    camera: str = MAIN_CAMERA,
 ) -> InspectionResult:
     """A live item's picture. A job with no live bundle has no inspector."""
     if inspector is None:
         return InspectionResult.fault(NO_BUNDLE)
-    return inspector(pixels, simulated, drift.watch(job, inspector))
+    return inspector(pixels, simulated, drift.watch(job, inspector, camera))
 
 
 def open_for_samples(config: ImageStation, job: int) -> ImageInspector:
@@ -71,7 +92,7 @@ def open_for_samples(config: ImageStation, job: int) -> ImageInspector:
 def open_candidate(config: ImageStation) -> ImageInspector:
     """The shadow candidate, in the place where a promotion would put it."""
     assert config.shadow is not None
-    job = with_bundle(config.all_jobs[config.shadow.job], config.shadow.model)
+    job = with_bundle(config.seen_by(config.shadow.camera).all_jobs[config.shadow.job], config.shadow.model)
     return ImageInspector(job, job.views, 1)
 
 
@@ -82,9 +103,12 @@ def open_shadow(config: ImageStation, _checksum: str = "") -> ImageShadow:
 
 
 def image_sidecars(config: ImageStation) -> dict[str, ProcessSpec]:
-    subjects = {number: job.subject for number, job in config.all_jobs.items()}
-    views = {number: views_of(job, job.views) for number, job in config.all_jobs.items()}
-    specs = {"images": ProcessSpec(ImageWriter, (config.journal, config.kind, config.views, subjects, views), 10)}
+    optics = {
+        (number, camera): Optics(job.subject, views_of(job, job.views))
+        for camera in config.camera_names
+        for number, job in config.seen_by(camera).all_jobs.items()
+    }
+    specs = {"images": ProcessSpec(ImageWriter, (config.journal, config.kind, config.views, optics), 10)}
     if config.shadow is not None:
         checksum = ""
         with suppress(InputError, OSError):  # A broken candidate stops nothing: its own process says what is wrong.
@@ -93,7 +117,7 @@ def image_sidecars(config: ImageStation) -> dict[str, ProcessSpec]:
     return specs
 
 
-def warm_up(config: ImageStation, inspectors: Mapping[int, ImageInspector]) -> dict[int, float]:
+def warm_up(config: ImageStation, inspectors: Mapping[int, TimedInspector]) -> dict[int, float]:
     """At the start nothing is refused: `linesift check` does that, and a late verdict is a fault."""
     return {job: inspector.seconds(runs=2) for job, inspector in inspectors.items()}
 
@@ -101,8 +125,8 @@ def warm_up(config: ImageStation, inspectors: Mapping[int, ImageInspector]) -> d
 def check_timing(
     budget: Callable[[Config, float], object],
     config: Config,
-    inspectors: Mapping[int, ImageInspector],
-    running: Recipe[Config, ImageInspector] | None,
+    inspectors: Mapping[int, Timed],
+    running: Recipe[Config, Timed] | None,
     pace: Pace,
 ) -> dict[int, float]:
     """`budget` refuses a time. Inspectors no slower than the running ones are accepted: a refusal would fix nothing."""
@@ -119,7 +143,7 @@ def check_timing(
     raise InputError(refusal)
 
 
-def _seconds(new: ImageInspector, running: Recipe[Config, ImageInspector] | None, pace: Pace) -> float:
+def _seconds(new: Timed, running: Recipe[Config, Timed] | None, pace: Pace) -> float:
     """Live items slow a new inspector and an old one alike, and the old one's time on an idle box is known.
 
     They are compared in pairs. The best of each would not do: on a saturated line, one run may fall into a lull.
@@ -130,7 +154,7 @@ def _seconds(new: ImageInspector, running: Recipe[Config, ImageInspector] | None
         if old.checksum == new.checksum and old.views == new.views:
             return running.seconds[job]
     job, old = next(iter(running.inspectors.items()))
-    times: dict[ImageInspector, list[float]] = {new: [], old: []}
+    times: dict[Timed, list[float]] = {new: [], old: []}
     for each in [new, old] * RUNS:
         pace()
         times[each].append(each.seconds(runs=1))

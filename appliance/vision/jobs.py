@@ -63,19 +63,37 @@ class NumberedJob(Job):
     name: JobName = ""
 
 
-class InspectionSettings(Job):
-    """The keys at the top level are job 0. A numbered job inherits only `views`, if it has none of its own.
+class CameraJobs(Job):
+    """One camera's. The keys at the top level are job 0. A numbered job inherits only `views`, if it has none."""
 
-    Job 0's name is `job_name`, since `name` is the station's.
-    """
-
-    job_name: JobName = ""
     jobs: dict[JobNumber, NumberedJob] = Field(default_factory=dict, max_length=64)
-    job: int | str = Field(0, union_mode="left_to_right")
 
     @property
     def all_jobs(self) -> dict[int, Job]:
         return {0: self, **self.jobs}
+
+    @field_validator("jobs")
+    @classmethod
+    def _share_views(cls, jobs: dict[int, NumberedJob], info: ValidationInfo) -> dict[int, NumberedJob]:
+        shared = {"views": info.data["views"]} if "views" in info.data else {}
+        return {
+            number: job if "views" in job.model_fields_set else job.model_copy(update=shared)
+            for number, job in jobs.items()
+        }
+
+    @model_validator(mode="after")
+    def _can_be_gauged(self) -> Self:
+        for number, job in self.all_jobs.items():
+            if mistake := _gauging_mistake(job):
+                raise ValueError(f"jobs.{number}: {mistake}" if number else mistake)
+        return self
+
+
+class InspectionSettings(CameraJobs):
+    """Job 0's name is `job_name`, since `name` is the station's."""
+
+    job_name: JobName = ""
+    job: int | str = Field(0, union_mode="left_to_right")
 
     @property
     def job_names(self) -> dict[int, str]:
@@ -89,15 +107,6 @@ class InspectionSettings(Job):
             return self.job
         return next(number for number, name in self.job_names.items() if name == self.job)
 
-    @field_validator("jobs")
-    @classmethod
-    def _share_views(cls, jobs: dict[int, NumberedJob], info: ValidationInfo) -> dict[int, NumberedJob]:
-        shared = {"views": info.data["views"]} if "views" in info.data else {}
-        return {
-            number: job if "views" in job.model_fields_set else job.model_copy(update=shared)
-            for number, job in jobs.items()
-        }
-
     @model_validator(mode="after")
     def _jobs_fit(self) -> Self:
         names = list(self.job_names.values())
@@ -105,9 +114,6 @@ class InspectionSettings(Job):
             raise ValueError(f"two jobs are named '{twice[0]}'. Give each a name of its own.")
         if self.job not in (*self.all_jobs, *names):
             raise ValueError(f"there is no job {self.job} to start with. Add it under 'jobs', or set 'job: 0'.")
-        for number, job in self.all_jobs.items():
-            if mistake := _gauging_mistake(job):
-                raise ValueError(f"jobs.{number}: {mistake}" if number else mistake)
         return self
 
 

@@ -12,6 +12,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from appliance.messages import Command, Executor, Verb
+from appliance.records import MAIN_CAMERA
 from appliance.web.auth import SESSION, bearer, cookie_name
 from appliance.web.metrics import Metrics
 from appliance.web.requests import Id, ItemRequest, OneLine, Signed, body, place
@@ -42,7 +43,8 @@ def live_routes(status_cache: StatusCache, metrics: Metrics, orders: Executor, t
 
     async def picture(request: Request) -> Response:
         which = place(request, ItemRequest)
-        if (jpeg := status_cache.jpeg(which.epoch, which.item)) is None:
+        camera = request.query_params.get("camera", MAIN_CAMERA)
+        if (jpeg := status_cache.jpeg(which.epoch, which.item, camera)) is None:
             raise HTTPException(404, "only the newest pictures are here. The journal has those that were kept.")
         return Response(jpeg, media_type="image/jpeg")
 

@@ -24,7 +24,7 @@ from appliance.journal.image_store import ImageStore, KeptImage
 from appliance.journal.reader import Event, JournalReader, Record, Search
 from appliance.journal.report.figures import Figures
 from appliance.journal.report.page import report_page
-from appliance.records import Box, Verdict
+from appliance.records import MAIN_CAMERA, Box, Verdict
 from appliance.settings import Settings
 from appliance.web.requests import Id, ItemRequest, Signed, body, place, query
 
@@ -210,6 +210,7 @@ class _Labelled(Settings):
 
     lot: _Word | None = None
     job: Id | None = None
+    camera: _Word = MAIN_CAMERA
     since: _Moment | None = None
     check: bool = False
 
@@ -244,7 +245,8 @@ def review_routes(journal: Path) -> list[Route]:
 
     async def named(request: Request) -> KeptImage:
         which = place(request, _Item)
-        if (kept := await ask(lambda store: store.get(which.epoch, which.item))) is None:
+        camera = request.query_params.get("camera")
+        if (kept := await ask(lambda store: store.get(which.epoch, which.item, camera))) is None:
             raise HTTPException(404, "no picture of this item is kept.")
         return kept
 
@@ -253,7 +255,8 @@ def review_routes(journal: Path) -> list[Route]:
         return JSONResponse(await ask(lambda store: _image_page(store, which)))
 
     async def one(request: Request) -> Response:
-        return JSONResponse(_facts(await named(request)))
+        kept = await named(request)
+        return JSONResponse(await ask(lambda store: _facts(store, kept)))
 
     async def picture(request: Request) -> Response:
         kept = await named(request)
@@ -270,10 +273,12 @@ def review_routes(journal: Path) -> list[Route]:
             before = await named(request)
             if (other := before.review) and "replaces" in said.model_fields_set and said.replaces != other.at:
                 raise HTTPException(409, f"{other.actor} has meanwhile reviewed this item as a {other.verdict}.")
-            await ask(lambda store: store.review(before.epoch, before.item, said.verdict, boxes, said.actor(request)))
+            actor = said.actor(request)
+            await ask(lambda store: store.review(before.epoch, before.item, said.verdict, boxes, actor, before.camera))
             kept = await named(request)
         left_out = await run_in_threadpool(_why_left_out, kept)
-        return JSONResponse(_facts(kept) | {"replaced": _facts(before)["review"], "left_out": left_out})
+        saved, replaced = await ask(lambda store: (_facts(store, kept), _facts(store, before)))
+        return JSONResponse(saved | {"replaced": replaced["review"], "left_out": left_out})
 
     async def export(request: Request) -> Response:
         which = query(request, _Labelled)
@@ -300,7 +305,7 @@ def _why_left_out(kept: KeptImage) -> str:
 def _exportable(store: ImageStore, which: _Labelled) -> list[KeptImage]:
     from appliance.learn.exports import common_origin
 
-    reviewed = store.search(Search(lot=which.lot, since=which.since), reviewed=True, job=which.job)
+    reviewed = store.search(Search(lot=which.lot, since=which.since), reviewed=True, job=which.job, camera=which.camera)
     if not reviewed:
         raise HTTPException(404, "no such picture has been reviewed. Review some first, or choose another lot or job.")
     common_origin(reviewed)
@@ -318,17 +323,27 @@ def _image_page(store: ImageStore, which: _Which) -> dict[str, Any]:
     epoch, _, item = (which.before or "").partition("-")
     found = store.search(search, which.reviewed, which.last + 1, before=(int(epoch), int(item)) if epoch else None)
     page = found[::-1][: which.last]
+    if len(found) > which.last:  # A page ends between two items, and not between one item's pictures.
+        whole = [kept for kept in page if (kept.epoch, kept.item) != (found[0].epoch, found[0].item)]
+        page = whole or page
     return {
-        "kept": [_facts(kept) for kept in page],
+        "kept": [_facts(store, kept) for kept in page],
         "count": store.count(search, which.reviewed),
         "older": f"{page[-1].epoch}-{page[-1].item}" if len(found) > which.last else None,
     }
 
 
-def _facts(kept: KeptImage) -> dict[str, Any]:
-    """URLs replace the files' paths."""
+def _facts(store: ImageStore, kept: KeptImage) -> dict[str, Any]:
+    """URLs replace the files' paths. `others` are the same item's pictures from other cameras."""
     here = f"/api/kept/{kept.epoch}/{kept.item}"
+    others = [
+        {"camera": other.camera, "verdict": other.verdict, "frame": f"{here}/frame?camera={other.camera}"}
+        for other in store.of_item(kept.epoch, kept.item)
+        if other.camera != kept.camera
+    ]
+    which = f"?camera={kept.camera}" if others else ""
     facts = plain(kept)
     if kept.review:
         facts["review"]["boxes"] = [{"label": label, "box": box} for label, box in kept.review.boxes]
-    return facts | {"frame": f"{here}/frame", "views": [f"{here}/views/{view}" for view in range(len(kept.views))]}
+    views = [f"{here}/views/{view}{which}" for view in range(len(kept.views))]
+    return facts | {"frame": f"{here}/frame{which}", "views": views, "others": others}

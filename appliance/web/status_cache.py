@@ -24,7 +24,7 @@ from appliance.errors import InputError
 from appliance.journal.image_store import ImageStore, KeptImage
 from appliance.journal.reader import JournalReader, Record, Search
 from appliance.messages import MAX_HELD, Held, ItemResult, Status
-from appliance.records import OTHER, Finding, InspectionResult, Verdict, causes
+from appliance.records import MAIN_CAMERA, OTHER, Finding, InspectionResult, Verdict, causes
 
 log = logging.getLogger(__name__)
 
@@ -104,22 +104,36 @@ Facts = dict[str, Any]
 @dataclass(frozen=True, slots=True)
 class Thumbnail:
     facts: Facts
-    jpeg: bytes | None
+    jpegs: dict[str, bytes]
+    """By camera."""
 
 
 def describe(epoch: int, item: int, inspection: InspectionResult, at: datetime | None = None, lot: str = "") -> Facts:
     when = at and at.isoformat("T", "milliseconds")
-    return {"epoch": epoch, "item": item, "at": when, "lot": lot, **asdict(inspection), "picture": None, "size": None}
+    return {"epoch": epoch, "item": item, "at": when, "lot": lot, **asdict(inspection), **_pictured({})}
 
 
 def thumbnail(seen: ItemResult, pictured: bool) -> Thumbnail:
     result = seen.result
-    pixels = seen.pixels if pictured else None
+    frames = {camera: own.pixels for camera, own in seen.by_camera.items() if pictured and own.pixels is not None}
     facts = describe(seen.epoch, result.item, result.inspection, datetime.now(UTC), seen.lot)
-    if pixels is None:
-        return Thumbnail(facts, None)
-    picture = {"picture": f"/api/pictures/{seen.epoch}/{result.item}", "size": (pixels.shape[1], pixels.shape[0])}
-    return Thumbnail(facts | picture, _shrunk(pixels))
+    address = f"/api/pictures/{seen.epoch}/{result.item}"
+    pictures = {camera: (address, pixels.shape[1], pixels.shape[0]) for camera, pixels in frames.items()}
+    return Thumbnail(facts | _pictured(pictures), {camera: _shrunk(pixels) for camera, pixels in frames.items()})
+
+
+def _pictured(pictures: Mapping[str, tuple[str, int, int]]) -> Facts:
+    """From each camera's address, width and height. `picture` and `size` are the first camera's."""
+    listed = [
+        {
+            "camera": camera,
+            "picture": address if len(pictures) == 1 and camera == MAIN_CAMERA else f"{address}?camera={camera}",
+            "size": tuple(size),
+        }
+        for camera, (address, *size) in pictures.items()
+    ]
+    first = next((each for each in listed if each["camera"] == MAIN_CAMERA), {})
+    return {"picture": first.get("picture"), "size": first.get("size"), "pictures": listed}
 
 
 class RecentRejects:
@@ -134,8 +148,8 @@ class RecentRejects:
         key = _id(shown.facts)
         verdict = shown.facts["verdict"]
         before = self._shown.get(key)
-        if before and shown.jpeg is None:
-            shown = Thumbnail(shown.facts | {name: before.facts[name] for name in ("picture", "size")}, before.jpeg)
+        if before and not shown.jpegs:
+            shown = Thumbnail(shown.facts | {name: before.facts[name] for name in _pictured({})}, before.jpegs)
         self._shown[key] = shown
         self._latest = self._latest if before else key
         alike = [other for other, one in self._shown.items() if one.facts["verdict"] == verdict]
@@ -146,7 +160,7 @@ class RecentRejects:
         """Rejects and faults are those of the present lot, from `since`."""
         known = dict(recorded)
         for key, shown in self._shown.items():
-            if shown.jpeg is not None or key not in known:
+            if shown.jpegs or key not in known:
                 known[key] = shown.facts
         start = since.isoformat("T", "milliseconds") if since else ""
         newest = [known[key] for key in sorted(known, reverse=True)]
@@ -159,9 +173,9 @@ class RecentRejects:
             "held": [_held(each, known) for each in live.held],
         }
 
-    def jpeg(self, epoch: int, item: int) -> bytes | None:
+    def jpeg(self, epoch: int, item: int, camera: str) -> bytes | None:
         shown = self._shown.get((epoch, item))
-        return shown.jpeg if shown else None
+        return shown.jpegs.get(camera) if shown else None
 
 
 def _id(facts: Facts) -> Id:
@@ -172,7 +186,7 @@ def _held(held: Held, known: Mapping[Id, Facts]) -> Facts:
     """The station's own result for the item, with whatever picture there is."""
     facts = describe(held.epoch, held.item, held.judgement)
     seen = known.get((held.epoch, held.item), facts)
-    return facts | {name: seen[name] for name in ("at", "lot", "picture", "size")}
+    return facts | {name: seen[name] for name in ("at", "lot", *_pictured({}))}
 
 
 def _shrunk(pixels: np.ndarray) -> bytes:
@@ -233,11 +247,11 @@ def read_period(reader: JournalReader, live: Status) -> Period:
     faults = list(reader.records(Search(verdict=Verdict.FAULT, **terms), KEPT[Verdict.FAULT]))
     held = [record for each in live.held if (record := reader.record(each.epoch, each.item))]
     shown = [*rejects[-KEPT[Verdict.REJECT] :], *faults, *held]
-    kept: list[KeptImage | None] = [None] * len(shown)
+    kept: list[list[KeptImage]] = [[] for _ in shown]
     if live.kind != "kiosk":
         with ImageStore(reader.path) as store:
-            kept = [store.get(record.epoch, record.item) for record in shown]
-    places = [finding for record in rejects for finding in causes(record.reason, record.findings)]
+            kept = [store.of_item(record.epoch, record.item) for record in shown]
+    places = [finding for record in rejects for finding in causes(record.reason, record.findings) if not finding.camera]
     return Period(
         live.lot,
         since,
@@ -317,12 +331,11 @@ def _commonest(counts: Counter[str]) -> dict[str, int]:
     return dict((+classes).most_common())
 
 
-def _facts(record: Record, kept: KeptImage | None) -> dict[str, Any]:
+def _facts(record: Record, kept: list[KeptImage]) -> dict[str, Any]:
     inspection = InspectionResult(record.verdict, record.reason, record.findings, record.score, record.dimensions)
     facts = describe(record.epoch, record.item, inspection, record.at, record.lot or "")
-    if kept is None:
-        return facts
-    return facts | {"picture": f"/api/kept/{kept.epoch}/{kept.item}/frame", "size": (kept.width, kept.height)}
+    address = f"/api/kept/{record.epoch}/{record.item}/frame"
+    return facts | _pictured({each.camera: (address, each.width, each.height) for each in kept})
 
 
 # What the pages know of their station.
@@ -382,9 +395,9 @@ class StatusCache:
                 self._until = min(now + SHARED_S, self._live.beat + LOST_S)
             return self._shared
 
-    def jpeg(self, epoch: int, item: int) -> bytes | None:
+    def jpeg(self, epoch: int, item: int, camera: str = MAIN_CAMERA) -> bytes | None:
         with self._lock:
-            return self._recent_rejects.jpeg(epoch, item)
+            return self._recent_rejects.jpeg(epoch, item, camera)
 
     def _status(self, now: float) -> dict[str, Any]:
         status = {field.name: getattr(self._live, field.name) for field in fields(Status)}

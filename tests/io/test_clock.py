@@ -57,12 +57,15 @@ def test_a_link_that_stays_slow_is_a_slip_until_a_round_trip_clears_it():
 
 
 def test_on_a_two_way_link_only_a_round_trip_lowers_the_slip():
-    clock = RemoteClock(two_way=True)
+    clock = RemoteClock(samples=4, two_way=True)
     clock.observe(1, 1)
     assert clock.slip > 60
     clock.round_trip(0.6)
     clock.observe(1.7, 1.1)
     assert clock.slip == 0.6
+    clock.round_trip(0)
+    clock.observe(9, 1.5)
+    assert clock.slip == pytest.approx(0.4)
 
 
 def test_a_device_that_was_restarted_is_read_afresh():

@@ -16,7 +16,7 @@ from appliance.images import is_marked, read_image
 from appliance.io.recording import read_recording
 from appliance.journal.disk import Beside
 from appliance.journal.image_store import ImageStore
-from appliance.journal.image_writer import ImageWriter
+from appliance.journal.image_writer import ImageWriter, Optics
 from appliance.journal.reader import JournalReader
 from appliance.journal.sampling import SamplingPolicy
 from appliance.journal.settings import ImageSettings, JournalSettings
@@ -44,7 +44,9 @@ def keep(path, start):
     start("baggage").close()
 
     def show(inspections, pixels=picture, views=XRAY, subject="bag", **limits):
-        with closing(ImageWriter(JournalSettings(path=path, images=limits), "line", views, {0: subject})) as writer:
+        with closing(
+            ImageWriter(JournalSettings(path=path, images=limits), "line", views, {(0, "main"): Optics(subject, views)})
+        ) as writer:
             for item, inspection in inspections.items():
                 writer.take(ItemResult(1, Result(item, inspection), time.monotonic(), lot="A7", pixels=pixels(item)))
             return writer.report()
@@ -72,7 +74,7 @@ def test_rejects_and_a_sample_of_passes_are_picked_within_a_rate():
 
 def test_a_simulated_frame_says_so_in_its_file(path, start):
     start("baggage").close()
-    with closing(ImageWriter(JournalSettings(path=path), "line", XRAY, {0: "bag"})) as writer:
+    with closing(ImageWriter(JournalSettings(path=path), "line", XRAY, {(0, "main"): Optics("bag", XRAY)})) as writer:
         for item in (1, 2):
             writer.take(ItemResult(1, Result(item, KNIFE), time.monotonic(), pixels=picture(item), simulated=item == 1))
     with ImageStore(path) as store:

@@ -22,6 +22,7 @@ from appliance.runtime.sidecars import Sidecars
 from appliance.runtime.station import Station
 from appliance.stations.line import kind as line
 from appliance.stations.line.driver import LineDriver
+from appliance.stations.line.inspector import LineInspector
 from appliance.stations.line.settings import TEMPLATE
 from appliance.stations.table import load_station
 from appliance.vision.detect.bundle import load_bundle
@@ -110,11 +111,17 @@ class StandInLine:
         return str(self.folder / name)
 
     def open_inspectors(self, config):
-        return {number: StandIn(job, self) for number, job in config.all_jobs.items() if job.model}
+        jobs = {name: own.all_jobs for name, own in config.by_camera.items()}
+        return {
+            number: LineInspector({name: StandIn(own[number], self) for name, own in jobs.items()})
+            for number in config.all_jobs
+            if all(own[number].model for own in jobs.values())
+        }
 
     def open_driver(self, station):
-        self.camera, self.output = Wire(events.CameraState()), Wire(events.OutputState())
-        return LineDriver(station, self.camera, self.output)
+        self.cameras = {name: Wire(events.CameraState()) for name in self.config.camera_names}
+        self.camera, self.output = self.cameras["main"], Wire(events.OutputState())
+        return LineDriver(station, self.cameras, self.output)
 
     def start(self):
         with starting(self.path) as source:
@@ -126,7 +133,13 @@ class StandInLine:
             self.service.end()
             raise
         self.thread = self.service.spawn("loop", self.station.run)
-        wait(lambda: self.camera.report and self.output.report and self.live.state != "starting")
+        wait(
+            lambda: (
+                all(each.report for each in self.cameras.values())
+                and self.output.report
+                and self.live.state != "starting"
+            )
+        )
         return self
 
     @property
@@ -144,7 +157,8 @@ class StandInLine:
         time.sleep(2.1 * self.config.belt.tolerance_s)
         self.items, now = self.items + 1, time.monotonic()
         self.output.report(events.Trigger(self.items, now, now))
-        self.camera.report(Frame(self.items, now, now, np.array([[self.items]])))
+        for place, camera in enumerate(self.cameras.values()):
+            camera.report(Frame(self.items + 100 * place, now, now, np.array([[self.items]])))
 
     def verdict(self):
         return self.output.verdicts.get(timeout=60)

@@ -68,6 +68,16 @@ BURSTS = {
         ("to-station reorder", 0, 5, 0.19),
     ),
     "old triggers come again in order": (replace(PLC, plc_stamps=False), ("to-station repeat", 0, 3, 1.1)),
+    "a camera halts as a trigger is held up": (
+        PLC,
+        ("camera halt", 0, 0.2, 0),
+        ("to-station delay", 0, 0.6, 0.2),
+    ),
+    "an output's clock leaps as its link slows": (
+        PLANT,
+        ("to-station delay", 0, 3, 0.4),
+        ("output-clock step-forward", 0.1, 0, 2.3),
+    ),
     "a module obeys old writes": (
         replace(PLANT, output="coils", rate=150),
         ("to-output repeat", 0, 3, 0.4),
@@ -80,6 +90,7 @@ def play(monkeypatch, plant, faults, seed, items=70):
     bursts = iter([faults])
     monkeypatch.setattr(line, "ITEMS", items)
     monkeypatch.setattr(line.LinePlant, "draw", lambda rng: plant)
+    monkeypatch.setattr(line.LinePlant, "with_cameras", lambda self, rng: self)
     monkeypatch.setattr(
         line, "draw_burst", lambda rng, kinds, now, _: [Fault(f[0], now + f[1], *f[2:]) for f in next(bursts, ())]
     )
@@ -92,6 +103,14 @@ def test_faults_that_once_broke_a_promise(monkeypatch, name):
     for seed in range(2 if plant.output == "coils" else 5):
         report = play(monkeypatch, plant, faults, seed, 30 if plant.output == "coils" else 70)
         assert (report.breaches, report.excused, report.faults) == ([], 0, len(faults))
+
+
+@pytest.mark.parametrize(("output", "rate"), [("controller", 600), ("plc", 300), ("coils", 150)])
+def test_with_four_cameras_every_good_part_passes_and_a_slow_belt_passes_no_wrong_one(monkeypatch, output, rate):
+    plant = replace(PLANT, output=output, rate=rate, further=(0, 0.4, 1))
+    quiet = play(monkeypatch, plant, [], 1, 40)
+    assert not quiet.breaches and quiet.passed == play(monkeypatch, replace(plant, further=()), [], 1, 40).passed > 20
+    assert not play(monkeypatch, plant, [("part belt-slow", 0, 0, 0), ("camera pause", 0, 0.3, 0)], 1, 40).breaches
 
 
 def test_a_delay_that_leaves_no_trace_is_counted(monkeypatch):

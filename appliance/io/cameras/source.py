@@ -41,6 +41,7 @@ class SourceSettings(Settings):
 
     type: str
     delay_ms: float = Field(0, ge=-5000, le=5000, description="how long after its trigger a frame is stamped")
+    distance_mm: float = Field(0, ge=0, description="from the photo-eye to a part's nose when its picture is taken")
 
     @property
     def trigger_delay_ms(self) -> float:

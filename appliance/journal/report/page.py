@@ -17,7 +17,7 @@ from appliance.journal.reader import Event, Gap
 from appliance.journal.report import charts
 from appliance.journal.report.charts import Html, tag
 from appliance.journal.report.figures import VERDICTS, Dimension, Figures
-from appliance.records import Detection, Verdict
+from appliance.records import Detection, Verdict, of_camera
 
 MAX_ROWS = 200
 MAX_CAUSES = 12
@@ -249,7 +249,8 @@ def _picture(kept: KeptImage) -> Html | None:
     ]
     drawn = draw_boxes(cv2.resize(pixels, size, interpolation=cv2.INTER_AREA), boxes)
     jpeg = cv2.imencode(".jpg", drawn, [cv2.IMWRITE_JPEG_QUALITY, 80])[1].tobytes()
-    caption = f"{kept.epoch}-{kept.item}, {_time(kept.at)}: {kept.verdict}. {kept.reason}"
+    item = of_camera(kept.camera, f"{kept.epoch}-{kept.item}")
+    caption = f"{item}, {_time(kept.at)}: {kept.verdict}. {kept.reason}"
     if kept.review:
         caption += f" (reviewed as {kept.review.verdict})"
     source = f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}"

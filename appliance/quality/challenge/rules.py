@@ -60,6 +60,8 @@ class Procedure:
     """From the start of a phantom's scan to its verdict."""
     unsafe_because: str = ""
     """Why this station cannot take real samples, and the cure."""
+    further_cameras: tuple[str, ...] = ()
+    """Each has its own stored samples, in folders of its name."""
 
 
 class SampleSet(Settings):

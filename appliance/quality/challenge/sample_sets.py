@@ -1,4 +1,7 @@
-"""A stored challenge set is a folder with `good/` and `bad/`. A sample is one frame, or a phantom's two scan files."""
+"""A stored challenge set is a folder with `good/` and `bad/`. A sample is one frame, or a phantom's two scan files.
+
+The frames of a line's further camera are in `good/NAME/` and `bad/NAME/`.
+"""
 
 import filecmp
 import shutil
@@ -10,6 +13,7 @@ from appliance.errors import InputError
 from appliance.images import SUFFIXES, files_under, read_pages
 from appliance.io.recording import read_recording
 from appliance.quality.challenge.rules import EXPECTED, Kind
+from appliance.records import MAIN_CAMERA
 from appliance.vision.zones import SIDES
 
 MAX_SAMPLES = 500
@@ -23,23 +27,29 @@ class StoredSample:
     files: tuple[Path, ...]
 
 
-def read_set(folder: Path, scans: bool) -> list[StoredSample]:
+def read_set(folder: Path, scans: bool, further_cameras: Sequence[str] = ()) -> list[StoredSample]:
     """Refuses a set that could prove nothing."""
     what = "phantom scans" if scans else "frames"
     samples = []
     for kind in EXPECTED:
-        if not (found := _samples_among(files_under(folder / kind), scans)):
+        found = _samples_among(files_under(folder / kind), scans)
+        folders = [files[0].parent.name for files in found]
+        lacking = [camera for camera in further_cameras if camera not in folders]
+        if lacking or all(name in further_cameras for name in folders):
+            place, option = (folder / kind / lacking[0], f" --camera {lacking[0]}") if lacking else (folder / kind, "")
             raise InputError(
-                f"{folder / kind}: holds no {what}, and a set with no {kind} sample proves nothing. "
-                f"Add some with 'linesift challenge add {folder} {kind} RECORDING'."
+                f"{place}: holds no {what}, and a set with no {kind} sample proves nothing. "
+                f"Add some with 'linesift challenge add {folder} {kind} RECORDING{option}'."
             )
         samples += [StoredSample(files[0].relative_to(folder).as_posix(), kind, files) for files in found]
     _require_room(folder, len(samples))
     return samples
 
 
-def add_samples(folder: Path, kind: Kind, sources: Sequence[Path]) -> list[Path]:
+def add_samples(folder: Path, kind: Kind, sources: Sequence[Path], camera: str = MAIN_CAMERA) -> list[Path]:
     """Copies recordings, folders or files into a set, and gives the new files. What it already holds is skipped."""
+    if not camera.isidentifier():
+        raise InputError(f"'{camera}' is no camera's name. Give one from the station file's 'cameras'.")
     offered = [(source, files) for source in sources for files in _samples_in(source)]
     held = {
         its: [files[0] for scans in (False, True) for files in _samples_among(files_under(folder / its), scans)]
@@ -57,13 +67,14 @@ def add_samples(folder: Path, kind: Kind, sources: Sequence[Path]) -> list[Path]
             _require_room(folder, sum(map(len, held.values())))
             if files[0].suffix.lower() != SCAN:
                 list(read_pages(files[0]))
-    (folder / kind).mkdir(parents=True, exist_ok=True)
+    place = folder / kind if camera == MAIN_CAMERA else folder / kind / camera
+    place.mkdir(parents=True, exist_ok=True)
     added = []
     for source, files in fresh:
         prefix = f"{source.resolve().name.lstrip('.')}-" if source.is_dir() else ""
-        while any((folder / kind / f"{prefix}{file.name}").exists() for file in files):
+        while any((place / f"{prefix}{file.name}").exists() for file in files):
             prefix += "2-"
-        added += [Path(shutil.copyfile(file, folder / kind / f"{prefix}{file.name}")) for file in files]
+        added += [Path(shutil.copyfile(file, place / f"{prefix}{file.name}")) for file in files]
     return added
 
 

@@ -67,6 +67,11 @@ class Challenged(Protocol):
     def deciding_keys(self, job: int) -> list[str]: ...
 
 
+def samples_of(config: Challenged, folder: Path) -> list[StoredSample]:
+    procedure = config.challenge_procedure
+    return read_set(folder, procedure.phantoms, procedure.further_cameras)
+
+
 def inspect_set(
     inspector: Inspector, samples: Sequence[StoredSample], pace: Pace = lambda: None
 ) -> Iterator[tuple[StoredSample, InspectionResult, str]]:
@@ -79,7 +84,7 @@ def inspect_set(
 
 def try_set(config: Challenged, chosen: SampleSet, inspector: Inspector, pace: Pace = lambda: None) -> Reply:
     """Raises InputError for a set that cannot be read."""
-    samples = read_set(chosen.samples, scans=config.challenge_procedure.phantoms)
+    samples = samples_of(config, chosen.samples)
     mistakes = [wrong for *_, wrong in inspect_set(inspector, samples, pace) if wrong]
     text = (
         f"{inspector.name} ({inspector.checksum[:12]}) judged {len(samples) - len(mistakes)} of the {len(samples)} "
@@ -141,7 +146,7 @@ def validate_at_start(config: Challenged, inspectors: Mapping[int, Inspector], j
 
 
 def _proof(config: Challenged, job: int, chosen: SampleSet, inspector: Inspector) -> str:
-    samples = read_set(chosen.samples, config.challenge_procedure.phantoms)
+    samples = samples_of(config, chosen.samples)
     files = [*(file for sample in samples for file in sample.files), *config.deciding_files]
     parts = [version("linesift"), inspector.checksum, *config.deciding_keys(job), *map(_stamp, files)]
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()

@@ -49,6 +49,7 @@ class Shadow(Generic[Data]):
     """Compares a candidate's results with the live ones, and stores both beside the journal."""
 
     def __init__(self, settings: ShadowSettings, journal: Path, candidate: Candidate[Data]) -> None:
+        self._camera = settings.camera
         self._job = settings.job
         self._candidate = candidate
         try:
@@ -105,7 +106,8 @@ class ImageShadow(Shadow[np.ndarray]):
 
     def take(self, message: Status | ItemResult) -> None:
         if isinstance(message, ItemResult):
-            self.compare(message, message.pixels)
+            own = message.by_camera[self._camera]
+            self.compare(own, own.pixels)
 
 
 def _draw(pixels: np.ndarray, live: InspectionResult, shadow: InspectionResult, path: Path) -> None:

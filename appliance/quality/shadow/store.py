@@ -20,7 +20,7 @@ from appliance.errors import InputError
 from appliance.journal.disk import Beside
 from appliance.journal.reader import JournalReader, Search
 from appliance.journal.schema import read_only
-from appliance.records import InspectionResult, Verdict
+from appliance.records import MAIN_CAMERA, InspectionResult, Verdict
 from appliance.settings import ModelName, Settings
 
 SHADOW_TEXT = """
@@ -44,10 +44,11 @@ _TABLES = """
 
 
 class ShadowSettings(Settings):
-    """The candidate takes the place of the `model` of this `job`. All else is as the job has it."""
+    """The candidate takes the place of the `model` of this `job` and `camera`. All else is as the job has it."""
 
     model: ModelName = Field(min_length=1)
     job: int = Field(0, ge=0)
+    camera: str = MAIN_CAMERA
     keep: int = Field(200, ge=0, le=MAX_DISAGREEMENTS, description="pictures of the newest disagreements")
 
 

@@ -1,14 +1,15 @@
 """A line drawn from a seed: its output, rate, spacing and steady oddities, and then bursts of faults."""
 
 import bisect
+import math
 import random
 from collections import Counter, deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from appliance.records import Verdict
+from appliance.records import MAIN_CAMERA, Verdict, of_camera
 from appliance.sim import clocks
 from appliance.sim.generated import simulated_time
 from appliance.sim.generated.campaign import CampaignReport, Tell
@@ -21,6 +22,7 @@ from appliance.sim.line.simulated_time import WIRES, PlcWires, SerialWires
 from appliance.sim.line.wiring import SECTIONS
 from appliance.sim.line.world import World
 from appliance.stations.line.belt import BeltSettings
+from appliance.stations.line.cameras import Camera
 from appliance.stations.line.logic import FAULTS_IN_A_ROW, Line, RecordGap, Settle
 from appliance.stations.line.outputs.plc_handshake import STALE
 from firmware_io.frame_protocol import Header
@@ -85,8 +87,9 @@ class Checker:
         self._station = station
         self._tell = tell
         self._workable = abs(plant.delay_s - plant.stated_s) < station.settings.window_s / 2
-        self._hidden = HiddenDelays(line.belt, station.settings, plant.camera_unit)
-        station.camera.on_arrival = self._hidden.arrived
+        self._hidden = {name: HiddenDelays(line.belt, station.settings, plant.camera_unit) for name in station.cables}
+        for name, cable in station.cables.items():
+            cable.on_arrival = self._hidden[name].arrived
         self._excused: Counter[str] = Counter()
         self._breaches: list[str] = []
         self._records: dict[int, Settle] = {}
@@ -129,7 +132,7 @@ class Checker:
         self._tell(f"{self._line.belt.now:9.3f} part {part.number} is excused: {cause}")
         self._excused[cause] += 1
 
-    def _record(self, action: Settle | RecordGap, shown: int | None) -> None:
+    def _record(self, action: Settle | RecordGap, shown: Mapping[str, int]) -> None:
         now = self._line.belt.now
         if isinstance(action, RecordGap):
             self._tell(f"{now:9.3f} gap of {len(action.items)}: {action.reason}")
@@ -139,7 +142,10 @@ class Checker:
         self._number(range(action.result.item, action.result.item + 1))
         part = self._part_of(action)
         inspection = action.result.inspection
-        self._tell(f"{now:9.3f} part {part and part.number}, picture {shown}: {inspection.verdict} {inspection.reason}")
+        pictures = " and ".join(map(str, shown.values())) or None
+        self._tell(
+            f"{now:9.3f} part {part and part.number}, picture {pictures}: {inspection.verdict} {inspection.reason}"
+        )
         self._check_status(inspection.verdict, action.triggered)
         if part is None:
             return
@@ -153,12 +159,14 @@ class Checker:
             self._held.add(part.number)
         if inspection.verdict is not Verdict.PASS:
             return
-        if shown != part.number and action.frame not in self._hidden.frames:
+        frames = {MAIN_CAMERA: action.frame, **action.result.frames}
+        wrong = [camera for camera in self._hidden if shown.get(camera) != part.number]
+        if any(frames.get(camera) not in self._hidden[camera].frames for camera in wrong):
             self._breaches.append(
-                f"wrong pass: part {part.number} passed on the picture of part {shown}, at {now:.1f} s"
+                f"wrong pass: part {part.number} passed on the picture of part {pictures}, at {now:.1f} s"
             )
             return
-        if shown != part.number:
+        if wrong:
             self._excuse(HIDDEN_DELAY, part)
         self._passed.add(part.number)
 
@@ -236,13 +244,17 @@ ITEMS = 600
 OUTPUTS = {"plc": 10, "controller": 9, "coils": 1}
 RATES = {"plc": (100, 300, 600, 600), "controller": (100, 300, 600, 1200), "coils": (60, 150)}
 UNITS = (1, 1, 1, 1, 0.999, 1.001, 0.001, 0.1, 0.694, 8)
+FURTHER_CAMERAS = (*[0] * 15, 1, 1, 1, 2, 3)
 LANE_CLEARING_S = 2.5
 DEFECT_SHARE = 0.3
 
 
 @dataclass(frozen=True, slots=True)
 class LinePlant:
-    """`delay_s` is how long after its trigger the camera stamps a frame, and `stated_s` what the station is told."""
+    """`delay_s` is how long after its trigger the camera stamps a frame, and `stated_s` what the station is told.
+
+    `further` has each further camera's distance from the photo-eye, as a share of the furthest that the line allows.
+    """
 
     output: str
     rate: int
@@ -256,6 +268,7 @@ class LinePlant:
     output_unit: float
     plc_stamps: bool
     plc_late: bool
+    further: tuple[float, ...] = ()
 
     @classmethod
     def draw(cls, rng: random.Random) -> "LinePlant":
@@ -280,6 +293,10 @@ class LinePlant:
             plc_late=output == "plc" and not fired and rng.random() < 0.25,
         )
 
+    def with_cameras(self, rng: random.Random) -> "LinePlant":
+        count = rng.choice(FURTHER_CAMERAS)
+        return replace(self, further=tuple(0 if rng.random() < 0.25 else rng.uniform(0.1, 1) for _ in range(count)))
+
     @property
     def section(self) -> dict[str, Any]:
         section = SECTIONS[self.output]
@@ -291,7 +308,7 @@ class LinePlant:
 
 def run(seed: int, tell: Tell) -> CampaignReport:
     rng = random.Random(seed)
-    plant = LinePlant.draw(rng)
+    plant = LinePlant.draw(rng).with_cameras(random.Random(f"cameras {seed}"))
     tell(str(plant))
     return _Run(plant, rng, seed, tell).play()
 
@@ -309,8 +326,11 @@ class _Run:
         belt = BeltSettings(**layout.settings())
         defective = [rng.random() < DEFECT_SHARE for _ in range(ITEMS + 1)].__getitem__
         self._wires = wires = WIRES[plant.output](layout, plant.section, seed)
-        self._station = station = ModelStation(belt, wires, defective, seed, plant.stated_s)
-        self._world = world.World(layout, wires.device, station.camera, station, ITEMS, {}, seed, 0)
+        furthest_mm = min(layout.gate_mm / 3, layout.pitch_mm if plant.output == "plc" else math.inf)
+        distances = {MAIN_CAMERA: 0.0} | {f"c{n}": share * furthest_mm for n, share in enumerate(plant.further, 2)}
+        cameras = [Camera(name, delay_s=plant.stated_s, distance_mm=mm) for name, mm in distances.items()]
+        self._station = station = ModelStation(belt, wires, defective, seed, cameras)
+        self._world = world.World(layout, wires.device, station.places, station, ITEMS, {}, seed, 0)
         self._belt = self._world.belt
         self._set_quirks()
         station.attach(self._belt)
@@ -330,12 +350,12 @@ class _Run:
 
     def _set_quirks(self) -> None:
         plant = self._plant
-        cable = self._station.camera
         wires = self._wires
-        cable.clock = clocks.DeviceClock(0, self._rng.uniform(1e3, 1e6), plant.camera_unit)
-        cable.ticks = plant.camera_ticks
-        cable.send_s = plant.send_s
-        self._world.camera.delay_s = plant.delay_s
+        for name, cable in self._station.cables.items():
+            cable.clock = clocks.DeviceClock(0, self._rng.uniform(1e3, 1e6), plant.camera_unit)
+            cable.ticks = plant.camera_ticks
+            cable.send_s = plant.send_s
+            self._world.cameras[name].delay_s = plant.delay_s
         if isinstance(wires, PlcWires | SerialWires):
             wrapping = 2**32 / 1000 - self._rng.uniform(0, 60)
             wires.device.clock = clocks.DeviceClock(0, self._rng.choice((1000, wrapping)), plant.output_unit)
@@ -386,17 +406,19 @@ class _Run:
         self._belt.after(max(burst.ends - self._belt.now, 0) + self._rng.choice((rest_s, rest_s, 1)), self._burst)
 
     def _begin(self, burst: Burst, fault: Fault) -> None:
-        self._tell(f"{self._belt.now:9.3f} {fault}")
-        burst.ends = max(burst.ends, self._belt.now + self._inject(fault))
+        names = list(self._station.cables)
+        name = self._rng.choice(names) if self._plant.further else MAIN_CAMERA
+        self._tell(f"{self._belt.now:9.3f} {of_camera(name, str(fault))}")
+        burst.ends = max(burst.ends, self._belt.now + self._inject(fault, name))
 
-    def _inject(self, fault: Fault) -> float:
-        """Gives how long it lasts."""
+    def _inject(self, fault: Fault, name: str) -> float:
+        """Gives how long it lasts. A fault of a camera strikes the one with this name."""
         belt = self._belt
         station = self._station
         wires = self._wires
         now = self._belt.now
-        cable = station.camera
-        camera = self._world.camera
+        cable = station.cables[name]
+        camera = self._world.cameras[name]
         target, kind = fault.kind.split()
         joints: dict[str, simulated_time.Link[Any]] = {
             "camera-link": cable.link,
@@ -427,7 +449,9 @@ class _Run:
                 if kind == "halt":
                     cable.clock.inject("stall", now, fault.lasts)
             case "camera", "noise":  # It fires the camera, which sees the nearest part.
-                camera.expose(min(self._world.parts[-2:], key=lambda part: abs(part.nose_mm - belt.travel_mm)), belt)
+                in_view_mm = belt.travel_mm - self._world.distances_mm[name]
+                nearest = min(self._world.parts[-12:], key=lambda part: abs(part.nose_mm - in_view_mm))
+                camera.expose(nearest, belt, nearest.fault)
             case "camera", "delay":
                 return camera.drift(now, min(fault.size, 1.5 * self._spacing_s))
             case "feed", "gap":

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import partial
 
-from appliance.records import Verdict
+from appliance.records import MAIN_CAMERA, Verdict
 from appliance.sim.line.device import LineDevice, LineLayout
 
 EPSILON_MM = 1e-6
@@ -37,6 +37,8 @@ class BeltPart:
     tags: list[int] = field(default_factory=list)
     frames: dict[int, float] = field(default_factory=dict)
     """The ids of its own whole pictures that were sent, and when."""
+    further_frames: dict[str, dict[int, float]] = field(default_factory=dict)
+    """The same for each further camera."""
     verdict: Verdict | None = None
     verdict_seen: float | None = None
     gate_commanded: bool = False
@@ -46,11 +48,18 @@ class BeltPart:
     end: End | None = None
     ended: float | None = None
 
+    def frames_of(self, camera: str) -> dict[int, float]:
+        return self.frames if camera == MAIN_CAMERA else self.further_frames.setdefault(camera, {})
+
+
+Expose = Callable[[BeltPart, str | None], None]
+"""Fires one camera, or with no name the trigger wire from the photo-eye."""
+
 
 class Belt:
-    """The device's `Terminals`. `expose(part)` is the camera's trigger wire."""
+    """The device's `Terminals`."""
 
-    def __init__(self, layout: LineLayout, device: LineDevice, expose: Callable[[BeltPart], None], now: float) -> None:
+    def __init__(self, layout: LineLayout, device: LineDevice, expose: Expose, now: float) -> None:
         self.layout = layout
         self.now = now
         self.eye = self.lane = self.bin_full = self.acknowledge = self.reset = False
@@ -92,12 +101,12 @@ class Belt:
             part.tags.append(tag)
             self._by_tag[tag] = part
         if fire:
-            self._expose(part)
+            self._expose(part, None)
 
-    def fire(self) -> None:
+    def fire(self, camera: str = MAIN_CAMERA) -> None:
         """The camera was fired by software, and sees whichever part came last."""
         if self.at_eye is not None:
-            self._expose(self.at_eye)
+            self._expose(self.at_eye, camera)
 
     def drive(self, gate: bool, run: bool) -> None:
         if gate != self._gate:

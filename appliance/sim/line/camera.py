@@ -16,6 +16,7 @@ from typing import Literal, Protocol
 
 import numpy as np
 
+from appliance.records import MAIN_CAMERA
 from appliance.sim.clocks import DeviceClock
 from appliance.sim.line.belt import Belt, BeltPart
 from appliance.stations.line.pairing import ID_PERIOD
@@ -58,6 +59,10 @@ class Shot:
     captured: float
     part: BeltPart
     damage: Damage = ""
+    camera: str = MAIN_CAMERA
+
+    def note_sent(self, at: float) -> None:
+        self.part.frames_of(self.camera).setdefault(self.id, at)
 
 
 class Buffers:
@@ -82,14 +87,17 @@ class CameraCable(Protocol):
     clock: DeviceClock
 
     def send(self, shot: Shot) -> None:
-        """Deliver it, no sooner than its stamp, if the station is there. Note it in `part.frames` if undamaged."""
+        """Deliver it, no sooner than its stamp, if the station is there. Note it as sent if undamaged."""
 
     def plug(self, plugged: bool) -> None: ...
 
 
 class Camera:
-    def __init__(self, cable: CameraCable, rng: random.Random, wrap_at: int | None = None) -> None:
+    def __init__(
+        self, cable: CameraCable, rng: random.Random, wrap_at: int | None = None, name: str = MAIN_CAMERA
+    ) -> None:
         """With `wrap_at`, ids start so that they wrap at that exposure."""
+        self._name = name
         self._cable = cable
         self._rng = rng
         self._next_id = rng.randrange(1, 30_000) if wrap_at is None else (1 - wrap_at) % ID_PERIOD + 1
@@ -110,8 +118,7 @@ class Camera:
         self._drifts.append((now + size / DRIFT_SHARE, size))
         return 2 * size / DRIFT_SHARE
 
-    def expose(self, part: BeltPart, belt: Belt) -> None:
-        fault = part.fault
+    def expose(self, part: BeltPart, belt: Belt, fault: str | None) -> None:
         if fault == "camera-unplug":
             self.unplug(belt, UNPLUGGED_S)
         elif fault in CLOCK_FAULTS:
@@ -125,7 +132,7 @@ class Camera:
         if fault == "frame-id-wrap" and self._next_id != 1:
             self._next_id = ID_PERIOD
         drifted_s = sum(max(size - DRIFT_SHARE * abs(belt.now - peak), 0) for peak, size in self._drifts)
-        shot = Shot(self._next_id, belt.now + self.delay_s + drifted_s, part)
+        shot = Shot(self._next_id, belt.now + self.delay_s + drifted_s, part, camera=self._name)
         self._next_id = self._next_id % ID_PERIOD + 1
         if fault == "frame-frozen":
             self._frozen = ["frozen"] * FROZEN_FRAMES
@@ -238,7 +245,7 @@ class FrameSender:
             sent = _send_frame(station, shot, pixels, self.clock)
             if stale is None and shot.damage not in ("flagged", "cut"):
                 buffers.keep(pixels)
-                shot.part.frames.setdefault(shot.id, sent)
+                shot.note_sent(sent)
 
     def _tick(self, station: socket.socket) -> None:
         station.sendall(Header(int(1e9 * self.clock.read(time.monotonic())), True).encode())

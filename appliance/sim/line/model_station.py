@@ -6,7 +6,8 @@ never wrong about the frame that it is shown. The journal is a list.
 
 import math
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, Protocol
 
@@ -15,15 +16,16 @@ import numpy as np
 from appliance.io import events
 from appliance.io.cameras.frame_socket import TORN, time_of
 from appliance.io.clock import RemoteClock
-from appliance.records import Frame, InspectionResult, Verdict
+from appliance.records import MAIN_CAMERA, Frame, InspectionResult, Verdict
 from appliance.sim.clocks import DeviceClock
 from appliance.sim.generated.simulated_time import Link
 from appliance.sim.line.belt import Belt
 from appliance.sim.line.camera import Buffers, Shot
 from appliance.sim.line.scoring import Entry
+from appliance.sim.line.world import CameraPlace
 from appliance.stations.line.belt import BeltSettings
-from appliance.stations.line.logic import AlarmSettings, Fire, Inspect, Line, RecordGap, Settle
-from appliance.stations.line.pairing import PairingState
+from appliance.stations.line.cameras import Camera
+from appliance.stations.line.logic import AlarmSettings, Fire, Inspect, Line, RecordGap, Remember, Settle
 from firmware_io.frame_protocol import Header
 
 TURN_S = 0.05
@@ -36,6 +38,8 @@ JITTER_SHARE = 0.01
 
 class Wires(Protocol):
     """An output's protocol code, and the link to its device."""
+
+    measures_travel: bool
 
     def attach(self, station: "ModelStation") -> None: ...
 
@@ -52,23 +56,28 @@ class ModelStation:
     belt: Belt
 
     def __init__(
-        self, belt: BeltSettings, wires: Wires, defective: Callable[[int], bool], seed: int, delay_s: float = 0
+        self,
+        belt: BeltSettings,
+        wires: Wires,
+        defective: Callable[[int], bool],
+        seed: int,
+        cameras: Sequence[Camera] = (Camera(),),
     ) -> None:
         self.settings = belt
         self.rng = random.Random(seed)
-        self.camera = ModelCable(self)
+        self.cables = {camera.name: ModelCable(self, camera.name) for camera in cameras}
+        self.places = {camera.name: CameraPlace(self.cables[camera.name], camera.distance_mm) for camera in cameras}
         self.entries: list[Entry] = []
         self.gaps: list[tuple[float, float]] = []
         self.line: Line | None = None
         self.boot_s = BOOT_S
         self.jitter_s = min(JITTER_S, belt.period_s / 4)
-        self.on_record: Callable[[Settle | RecordGap, int | None], None] = lambda action, shown: None
-        """Told of each record, with the part that its picture showed."""
+        self.on_record: Callable[[Settle | RecordGap, Mapping[str, int]], None] = lambda action, shown: None
+        """Told of each record, with the part that each camera's picture showed."""
         self._wires = wires
         self._defective = defective
-        self._delay = delay_s
-        self._memory: PairingState | None = None
-        self._shown: dict[int, int] = {}
+        self._cameras = {camera.name: camera for camera in cameras}
+        self._shown: dict[int, dict[str, int]] = {}
         self._pauses = 0
         self._backlog: list[Callable[[], None]] = []
         self._recorded_to = -math.inf
@@ -76,7 +85,8 @@ class ModelStation:
     def attach(self, belt: Belt) -> None:
         self.belt = belt
         self._wires.attach(self)
-        self.camera.attach(belt)
+        for cable in self.cables.values():
+            cable.attach(belt)
         self._boot()
         self._keep_turning()
 
@@ -110,23 +120,25 @@ class ModelStation:
         elif self.line is not None:
             self._backlog.append(work)
 
-    def hear(self, *heard: events.Event) -> None:
+    def hear(self, *heard: events.Event, camera: str = MAIN_CAMERA) -> None:
         if heard and self.line is not None:
             for event in heard:
-                self.line.handle(event, self.belt.now)
+                self.line.handle(event, self.belt.now, camera)
             self._turn(self.line)
 
     def _boot(self) -> None:
         if self.line is not None:
             return
         now = self.belt.now
+        cameras = list(self._cameras.values())
         self.line = Line(
-            self.settings, AlarmSettings(), (0,), 0, lambda item: None, camera_delay_s=self._delay, memory=self._memory
+            self.settings, AlarmSettings(), (0,), 0, lambda item: None, cameras, self._wires.measures_travel
         )
         self.gaps.append((self._recorded_to, now))
         self._shown.clear()
         self._wires.boot(now)
-        self.camera.boot()
+        for cable in self.cables.values():
+            cable.boot()
 
     def _keep_turning(self) -> None:
         self.belt.after(TURN_S, self._keep_turning)
@@ -145,24 +157,25 @@ class ModelStation:
                 self._settle(action)
             elif isinstance(action, RecordGap):
                 self.gaps.append((action.since, now))
-                self.on_record(action, None)
+                self.on_record(action, {})
             elif isinstance(action, Fire):
-                self.camera.commands.send(None)
-            elif isinstance(action, PairingState):
-                self._memory = action
+                self.cables[action.camera].commands.send(None)
+            elif isinstance(action, Remember):
+                self._cameras[action.camera] = replace(self._cameras[action.camera], memory=action.memory)
         self._wires.show(line.status, now)
 
     def _inspect(self, line: Line, work: Inspect) -> None:
-        self._shown[work.item] = shown = int(work.pixels[0, 0])
+        self._shown.setdefault(work.item, {})[work.camera] = shown = int(work.pixels[0, 0])
         inspected = events.Inspected(
             work.item, InspectionResult(Verdict.REJECT if self._defective(shown) else Verdict.PASS)
         )
 
         def answer() -> None:
             if line is self.line:
-                self.hear(inspected)
+                self.hear(inspected, camera=work.camera)
 
-        self.belt.after(self.rng.uniform(0.1, 0.5) * self.settings.period_s, partial(self.run, answer))
+        takes_s = self.rng.uniform(0.1, 0.5) * self.settings.period_s / len(self.cables)
+        self.belt.after(takes_s, partial(self.run, answer))
 
     def _settle(self, action: Settle) -> None:
         inspection = action.result.inspection
@@ -171,7 +184,7 @@ class ModelStation:
             Entry(action.triggered, action.tag, action.frame, inspection.verdict, inspection.reason, None)
         )
         self._recorded_to = action.triggered
-        self.on_record(action, self._shown.pop(action.result.item, None))
+        self.on_record(action, self._shown.pop(action.result.item, {}))
 
 
 class _Sent(NamedTuple):
@@ -190,7 +203,8 @@ class ModelCable:
     link: Link[_Sent]
     commands: Link[None]
 
-    def __init__(self, station: ModelStation) -> None:
+    def __init__(self, station: ModelStation, name: str) -> None:
+        self._name = name
         self.clock = DeviceClock(0, start=1000)
         self.ticks = True
         self.send_s = 0.0
@@ -207,7 +221,7 @@ class ModelCable:
         self._belt = belt
         rng = self._station.rng
         self.link = Link(belt, self._arrive, rng, LATENCY_S)
-        self.commands = Link(belt, lambda _: belt.fire(), rng, LATENCY_S)
+        self.commands = Link(belt, lambda _: belt.fire(self._name), rng, LATENCY_S)
         belt.after(TICK_S, self._tick)
 
     def boot(self) -> None:
@@ -222,7 +236,7 @@ class ModelCable:
             if pixels is None:
                 pixels = np.array([[shot.part.number, self._exposures]])
                 if shot.damage not in ("flagged", "cut"):
-                    shot.part.frames.setdefault(shot.id, self._belt.now)
+                    shot.note_sent(self._belt.now)
             self._belt.after(max(shot.captured - self._belt.now, 0) + self.send_s, partial(self._send, shot, pixels))
 
     def plug(self, plugged: bool) -> None:
@@ -231,7 +245,7 @@ class ModelCable:
         self._remote.reconnect()
         self.link.reconnect()
         state = events.CameraState("" if plugged else "the camera has disconnected", simulated=True)
-        self._station.run(partial(self._station.hear, state))
+        self._station.run(partial(self._station.hear, state, camera=self._name))
 
     def _send(self, shot: Shot, pixels: np.ndarray) -> None:
         captured_ns = int(1e9 * self.clock.read(shot.captured))
@@ -257,7 +271,7 @@ class ModelCable:
         self.on_arrival(connection, sent, header)
         at, leeway, slip = time_of(header, self._remote, now)
         if header.incomplete:
-            self._station.hear(events.BadFrame(header.id, at, TORN, leeway, slip))
+            self._station.hear(events.BadFrame(header.id, at, TORN, leeway, slip), camera=self._name)
         elif pixels is not None:
             self._buffers.keep(pixels)
-            self._station.hear(Frame(header.id, at, now, pixels, leeway, slip))
+            self._station.hear(Frame(header.id, at, now, pixels, leeway, slip), camera=self._name)

@@ -4,12 +4,13 @@ The physics keeps exact virtual time. This loop only sleeps until the next thing
 clock, so being descheduled delays what the station hears, and changes nothing on the belt.
 """
 
-import threading
+import queue
 import time
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
+from contextlib import ExitStack, closing, suppress
+from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import Field, ValidationError
@@ -17,18 +18,19 @@ from pydantic import Field, ValidationError
 from appliance.errors import InputError
 from appliance.images import draw_boxes, read_image, write_image
 from appliance.journal.reader import Record
-from appliance.records import Detection, Verdict
-from appliance.sim.cartridges import parts
+from appliance.quality.challenge.sample_sets import StoredSample
+from appliance.records import MAIN_CAMERA, Detection, Verdict
+from appliance.sim.cartridges import heads, parts
 from appliance.sim.cartridges.catalogue import Product, ShapeName
 from appliance.sim.challenger import Challenger
 from appliance.sim.line import wiring, world
 from appliance.sim.line.belt import BeltPart, End
 from appliance.sim.line.camera import FrameSender
 from appliance.sim.line.changeover import Changeover, TwoProducts
-from appliance.sim.line.scene import FolderScene, Prefetcher, RenderedScene, Scene
+from appliance.sim.line.scene import FolderScene, HeadScene, Prefetcher, RenderedScene, Scene
 from appliance.sim.line.scoring import Entry, ground_truths
 from appliance.sim.line.simulated_time import DEVICE_FAULTS, EXTRA_FAULTS, random_faults, simulate
-from appliance.sim.line.world import World
+from appliance.sim.line.world import CameraPlace, World
 from appliance.sim.rig import Rig
 from appliance.sim.scenario import Scenario, schedule
 from appliance.sim.scorecard import Outcome
@@ -42,17 +44,26 @@ RESTART_S = 3.0
 
 
 class ChallengeFeeder:
-    """Samples have the numbers -1, -2 and so on, which leaves the product's as they were. `fault` strikes the first."""
+    """Samples have the numbers -1, -2 and so on, which leaves the product's as they were. `fault` strikes the first.
 
-    def __init__(self, challenger: Challenger, seed: int, fault: str | None = None) -> None:
+    A sample's stored frame goes to its own camera. Each of the others gets one of its good samples.
+    """
+
+    def __init__(self, challenger: Challenger, seed: int, cameras: Collection[str], fault: str | None = None) -> None:
         self.parts: list[BeltPart] = []
         self._challenger = challenger
         self._fault = fault
         rng = np.random.default_rng(seed)
-        self._pictures = [_seen_again(read_image(sample.files[0]), rng) for _, sample in challenger.samples]
+        self._pictures = {
+            camera: [
+                _seen_again(read_image(_file_for(camera, cameras, sample, challenger)), rng)
+                for _, sample in challenger.samples
+            ]
+            for camera in cameras
+        }
 
-    def picture(self, number: int) -> np.ndarray:
-        return self._pictures[-1 - number]
+    def picture(self, camera: str, number: int) -> np.ndarray:
+        return self._pictures[camera][-1 - number]
 
     def defective(self, number: int) -> bool:
         return self._challenger.samples[-1 - number][1].kind == "bad"
@@ -83,6 +94,11 @@ class ChallengeFeeder:
             if belt.stopped is not None:  # A PLC does not run its belt for a station that is offline.
                 line.feed_no_more()
         line.release()
+
+
+def _file_for(camera: str, cameras: Collection[str], sample: StoredSample, challenger: Challenger) -> Path:
+    files = [each.files[0] for each in (sample, *challenger.stored) if each is sample or each.kind == "good"]
+    return next(file for file in files if (file.parent.name if file.parent.name in cameras else MAIN_CAMERA) == camera)
 
 
 def _idle(line: World, seconds: float) -> Iterator[None]:
@@ -117,6 +133,7 @@ class Options(Product):
     challenge_fault: Literal["gate-stuck", "trigger-missed", "frame-drop", "frame-torn"] | None = None
     job: str = ""
     job_shape: ShapeName | None = None
+    head_model: str = ""
 
 
 def play(scenario: Scenario, rig: Rig) -> Outcome:
@@ -130,29 +147,42 @@ def play(scenario: Scenario, rig: Rig) -> Outcome:
     if change and plant_options.job_shape:
         after = _scene(scenario, rig, plant_options.model_copy(update={"shape": plant_options.job_shape}))
         scene = TwoProducts(scene, after, change.item)
-    feeder = ChallengeFeeder(challenger, scenario.seed, plant_options.challenge_fault)
+    if plant_options.head_model:
+        wiring.add_head_camera(rig, plant_options.head_model)
+    cameras = wiring.camera_keys(rig)
+    scenes = {
+        name: scene if name == MAIN_CAMERA else _further_scene(name, keys, scenario, plant_options)
+        for name, keys in cameras.items()
+    }
+    feeder = ChallengeFeeder(challenger, scenario.seed, cameras, plant_options.challenge_fault)
     layout = wiring.lay_out(scenario, rig, output, scenario.rate or _held_rate())
     items = min(scenario.items, max(10, round(DEMO_S * layout.per_min / 60))) if scenario.demo else scenario.items
     with ExitStack() as stack:
         device = stack.enter_context(closing(wiring.connect_output(scenario, rig, output, layout)))
         by_name = (*device.extra_faults, *parts.FAULTS)
         faults = _faults(scenario, (*world.FAULTS, *world.HOST_FAULTS, *device.faults), items, by_name)
-        scene.age(faults, items)
-        address = wiring.connect_camera(scenario, rig)
+        addresses = {name: wiring.connect_camera(scenario, keys) for name, keys in cameras.items()}
         rig.start(wait=False)
-        pictures = stack.enter_context(closing(Prefetcher(scene, items)))
-        pictures.follow(1)
+        pictures = {}
+        for name, each in scenes.items():
+            each.age(faults, items)
+            pictures[name] = stack.enter_context(closing(Prefetcher(each, items)))
+            pictures[name].follow(1)
         rig.wait_ready()
-        fired = threading.Event()
+        fired: queue.Queue[str] = queue.Queue()
 
-        def picture(number: int) -> np.ndarray:
-            return (feeder if number < 0 else pictures).picture(number)
+        def picture(camera: str, number: int) -> np.ndarray:
+            return feeder.picture(camera, number) if number < 0 else pictures[camera].picture(number)
 
-        sender = stack.enter_context(closing(FrameSender(*address, picture, fired.set)))
-        _await_connection(sender, rig, address)
+        senders = {}
+        for name, address in addresses.items():
+            sender = FrameSender(*address, partial(picture, name), partial(fired.put, name))
+            senders[name] = stack.enter_context(closing(sender))
+            _await_connection(sender, rig, address)
+        places = {name: CameraPlace(senders[name], keys["camera"]["distance_mm"]) for name, keys in cameras.items()}
         cues = change.cues(device) if change else {}
         now = time.monotonic()
-        line = World(layout, device, sender, rig, items, faults, scenario.seed, now, challenger.before, cues)
+        line = World(layout, device, places, rig, items, faults, scenario.seed, now, challenger.before, cues)
         steps = stack.enter_context(closing(feeder.steps(line, rig)))
 
         def run_until(finished: Callable[[], bool]) -> None:
@@ -161,10 +191,11 @@ def play(scenario: Scenario, rig: Rig) -> Outcome:
                 next(steps, None)
                 if rig.enough.is_set():
                     line.feed_no_more()
-                pictures.follow(len(line.parts))
                 rig.check()
-                if sender.error is not None:
-                    raise sender.error
+                for name, sender in senders.items():
+                    pictures[name].follow(len(line.parts))
+                    if sender.error is not None:
+                        raise sender.error
 
         run_until(lambda: line.done and rig.ready)
         end = time.monotonic() + (LINGER_S if faults or scenario.attach else 0)
@@ -175,8 +206,13 @@ def play(scenario: Scenario, rig: Rig) -> Outcome:
     if scenario.pictures is not None:
         _save_pictures(scenario.pictures, scene, line, records)
     period_s = layout.spacing_mm / layout.speed_mm_s
-    product = ground_truths(line.parts, scene.defective, entries, rig.in_gap, period_s)
-    samples = ground_truths(feeder.parts, feeder.defective, entries, rig.in_gap, period_s)
+    further = [name for name in cameras if name != MAIN_CAMERA]
+
+    def defective(number: int) -> bool:
+        return any(each.defective(number) for each in scenes.values())
+
+    product = ground_truths(line.parts, defective, entries, rig.in_gap, period_s, further)
+    samples = ground_truths(feeder.parts, feeder.defective, entries, rig.in_gap, period_s, further)
     binned = {"samples": len(samples), "samples_in_bin": sum(part.end is End.REJECT_BIN for part in feeder.parts)}
     extra = challenger.outcome | (binned if samples else {})
     if change:
@@ -198,15 +234,23 @@ def _options(scenario: Scenario) -> Options:
         raise InputError("--set job_shape goes with --set job=JOB@ITEM. Add that.")
     if (plant_options.challenge or plant_options.job) and plant_options.clock == "simulated":
         raise InputError("--set challenge and --set job need a real station process. Leave out clock=simulated.")
+    if plant_options.head_model and (scenario.station or plant_options.clock == "simulated"):
+        raise InputError("--set head_model needs the simulator's own line in real time. A file names its own cameras.")
     if plant_options.challenge_fault and not plant_options.challenge:
         raise InputError("--set challenge_fault goes with --set challenge=ITEM. Add that.")
     return plant_options
 
 
 def _play_in_simulated_time(scenario: Scenario, rig: Rig, output: str, fault_share: float) -> Outcome:
-    if output not in DEVICE_FAULTS or scenario.real or scenario.attach or scenario.frames:
+    if (
+        output not in DEVICE_FAULTS
+        or scenario.real
+        or scenario.attach
+        or scenario.frames
+        or rig.settings.get("cameras")
+    ):
         raise InputError(
-            "--set clock=simulated runs the controller and plc outputs, with no process and no pictures. "
+            "--set clock=simulated runs the controller and plc outputs, with one camera, no process and no pictures. "
             "Leave out --real, --attach, --frames and --output coils."
         )
     layout = wiring.lay_out(scenario, rig, output, scenario.rate or RATES[1])
@@ -217,11 +261,11 @@ def _play_in_simulated_time(scenario: Scenario, rig: Rig, output: str, fault_sha
     return simulate(section, layout, scenario.items, faults, scenario.seed, scenario.defect_share)
 
 
-def _turn(line: World, fired: threading.Event) -> None:
+def _turn(line: World, fired: queue.Queue[str]) -> None:
     belt = line.belt
-    if fired.wait(max(belt.due() - time.monotonic(), NAP_S)):
-        fired.clear()
-        belt.after(time.monotonic() - belt.now, belt.fire)
+    with suppress(queue.Empty):
+        camera = fired.get(timeout=max(belt.due() - time.monotonic(), NAP_S))
+        belt.after(time.monotonic() - belt.now, partial(belt.fire, camera))
     belt.advance(time.monotonic())
     line.require_progress()
 
@@ -243,6 +287,17 @@ def _scene(scenario: Scenario, rig: Rig, plant_options: Options) -> Scene:
             rig.settings |= {"outline": {"points_mm": [list(point) for point in plant_options.outline]}, "rules": {}}
         wiring.suit_bundle(rig.settings, bundle)
     return RenderedScene(scenario.seed, scenario.defect_share, plant_options.misfit_share, plant_options)
+
+
+def _further_scene(name: str, keys: dict[str, Any], scenario: Scenario, plant_options: Options) -> Scene:
+    if keys["subject"] == heads.SUBJECT:
+        return HeadScene(scenario.seed, scenario.defect_share, plant_options)
+    if keys["subject"] == "cartridge":
+        return RenderedScene(scenario.seed, scenario.defect_share, plant_options.misfit_share, plant_options)
+    raise InputError(
+        f"{scenario.station}: camera '{name}' shows {keys['subject']}, and the simulator renders only 'cartridge' and "
+        f"'{heads.SUBJECT}' for a further camera. Run a copy of the file without it."
+    )
 
 
 def _held_rate() -> float:
@@ -270,7 +325,8 @@ def _entry(record: Record, rig: Rig) -> Entry:
     tag = None if record.tag is None else int(record.tag)
     at = rig.monotonic(record.at)
     sample = bool(record.sample)
-    return Entry(at, tag, record.frame, record.verdict, record.reason, record.latency_ms, sample, int(record.job or 0))
+    job = int(record.job or 0)
+    return Entry(at, tag, record.frame, record.verdict, record.reason, record.latency_ms, sample, job, record.frames)
 
 
 def _save_pictures(folder: Path, scene: Scene, line: World, records: Sequence[Record]) -> None:
@@ -279,5 +335,9 @@ def _save_pictures(folder: Path, scene: Scene, line: World, records: Sequence[Re
     for verdict, count in ((Verdict.REJECT, PICTURES), (Verdict.PASS, 1)):
         for record in [record for record in records if record.verdict is verdict and record.frame in numbers][:count]:
             number = numbers[record.frame or 0]
-            boxes = [Detection(found.label, found.score, found.box) for found in record.findings if found.box]
+            boxes = [
+                Detection(found.label, found.score, found.box)
+                for found in record.findings
+                if found.box and not found.camera
+            ]
             write_image(folder / f"line-{number:04}-{verdict}.png", draw_boxes(scene.picture(number), boxes))

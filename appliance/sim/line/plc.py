@@ -59,6 +59,7 @@ class PlcProgram:
         self._section = section
         self._zero = now - 1
         self._spacing_s = layout.spacing_s
+        self._rejects_off_speed = section.get("rejects_off_speed", False)
         self._fires = section.get("camera_fired_by", "plc") == "plc"
         tuning = ControllerSettings(type="controller", device="", counts_per_mm=COUNTS_PER_MM, stay_open=True)
         self._setup = tuning.setup(BeltSettings(**layout.settings()))
@@ -101,6 +102,8 @@ class PlcProgram:
             line.verdict(item, verdict, seen)
         if now - self._beat_at > WATCHDOG_S:
             self._beat_at = math.inf
+            conveyor.cancel()
+        if self._rejects_off_speed and not line.at_speed:
             conveyor.cancel()
         if line.reset and not self._reset:
             conveyor.reset()

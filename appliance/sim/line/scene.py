@@ -44,6 +44,24 @@ class RenderedScene:
         return self._cartridges.render(self._cartridges.part(number), wear=worn)
 
 
+class HeadScene:
+    """Its lamp and lens wear as the cage's do."""
+
+    def __init__(self, seed: int, defect_share: float, product: Product = STANDARD) -> None:
+        self._heads = product.heads(seed, defect_share)
+        self.age({}, 0)
+
+    def age(self, faults: Mapping[int, str], items: int) -> None:
+        self._faults = faults
+        self._items = items
+
+    def defective(self, number: int) -> bool:
+        return self._heads.part(number).defective
+
+    def picture(self, number: int) -> np.ndarray:
+        return self._heads.render(self._heads.part(number), wear=parts.Wear.at(number, self._faults, self._items))
+
+
 class FolderScene:
     """Plays the whole folder in a seeded order, again and again."""
 

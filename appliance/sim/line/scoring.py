@@ -1,12 +1,12 @@
 """What became of each part, from the plant's ground truth. The station's word counts only where the truth bears it out.
 
-A pass is a part's own only if its own whole picture had been sent, and the journal, where it has the item, names
-that very frame.
+A pass is a part's own only if its own whole picture had been sent by every camera, and the journal, where it has
+the item, names those very frames.
 """
 
 import bisect
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from appliance.records import Verdict
@@ -29,7 +29,9 @@ class Entry:
     reason: str
     latency_ms: float | None
     sample: bool = False
-    job: int | None = None
+    job: int = 0
+    frames: Mapping[str, int] | None = None
+    """Of the further cameras."""
 
 
 def ground_truths(
@@ -38,6 +40,7 @@ def ground_truths(
     entries: Sequence[Entry],
     in_gap: Callable[[float], bool],
     period_s: float,
+    further_cameras: Sequence[str] = (),
 ) -> list[GroundTruth]:
     """`period_s` is the least time between parts, by which the records of a device without ids are matched.
 
@@ -55,7 +58,8 @@ def ground_truths(
             near = entries[bisect.bisect(times, at - SAME_TRIGGER_S) : bisect.bisect(times, at + SAME_TRIGGER_S)]
             entry = _entry_for(part, at, near, period_s) or (by_tag.get(part.tags[0]) if part.tags else None)
             covered = in_gap(at) if entry is None else entry.sample == (part.number < 0)
-        found.append(_ground_truth(part, defective(part.number), entry, covered))
+        verdict = _own_verdict(part, entry, further_cameras)
+        found.append(_ground_truth(part, defective(part.number), verdict, entry, covered))
     return found
 
 
@@ -67,7 +71,7 @@ def _entry_for(part: BeltPart, at: float, near: Sequence[Entry], period_s: float
     return min(matches, key=lambda entry: abs(entry.at - at), default=None)
 
 
-def _own_verdict(part: BeltPart, entry: Entry | None) -> Verdict | None:
+def _own_verdict(part: BeltPart, entry: Entry | None, further_cameras: Sequence[str]) -> Verdict | None:
     verdict = entry.verdict if entry else part.verdict
     if entry and entry.reason.startswith("withdrawn") and entry.reason.endswith(MAY_HAVE_PASSED):
         verdict = Verdict.PASS  # The record says that it had a pass, and that either bin may have it.
@@ -77,12 +81,18 @@ def _own_verdict(part: BeltPart, entry: Entry | None) -> Verdict | None:
         return verdict
     if part.end is not End.GOOD_BIN:
         return Verdict.FAULT
-    own_frame = entry.frame in part.frames if entry else bool(part.frames)
-    return verdict if own_frame else None
+    if entry is None:
+        return verdict if part.frames and all(map(part.frames_of, further_cameras)) else None
+    further = entry.frames or {}
+    own = entry.frame in part.frames and all(further.get(name) in part.frames_of(name) for name in further_cameras)
+    return verdict if own else None
 
 
-def _ground_truth(part: BeltPart, defective: bool, entry: Entry | None, accounted: bool) -> GroundTruth:
-    sent = min(part.frames.values(), default=None)
+def _ground_truth(
+    part: BeltPart, defective: bool, verdict: Verdict | None, entry: Entry | None, accounted: bool
+) -> GroundTruth:
+    firsts = [min(frames.values()) for frames in (part.frames, *part.further_frames.values()) if frames]
+    sent = max(firsts, default=None)
     latency_ms = entry.latency_ms if entry and not part.tags else None
     if sent is not None and part.verdict_seen is not None and part.verdict_seen >= sent:
         latency_ms = 1000 * (part.verdict_seen - sent)
@@ -100,7 +110,7 @@ def _ground_truth(part: BeltPart, defective: bool, entry: Entry | None, accounte
         part.number,
         defective,
         part.end is End.GOOD_BIN,
-        _own_verdict(part, entry),
+        verdict,
         accounted,
         latency_ms,
         part.fault,

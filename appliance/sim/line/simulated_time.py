@@ -41,6 +41,7 @@ Answer = TypeVar("Answer")
 class _Wires:
     """`out` carries what the station sends, and `back` what the device does."""
 
+    measures_travel = False
     out: Link[Any]
     back: Link[Any]
 
@@ -59,6 +60,7 @@ class _Wires:
 
 
 class SerialWires(_Wires):
+    measures_travel = ControllerSettings.measures_travel
     device: ControllerDevice
 
     def __init__(self, layout: LineLayout, section: dict[str, Any], seed: int) -> None:
@@ -69,7 +71,9 @@ class SerialWires(_Wires):
 
     def boot(self, now: float) -> None:
         station = self._station
-        self._session = self._settings.session(station.settings, partial(station.rng.randrange, 1, 10**9), now)
+        distances_mm = {place.distance_mm for place in station.places.values()} - {0}
+        new_number = partial(station.rng.randrange, 1, 10**9)
+        self._session = self._settings.session(station.settings, new_number, now, distances_mm)
 
     def act(self, tag: int, verdict: Verdict) -> None:
         self._session.act(tag, verdict)
@@ -306,7 +310,7 @@ def simulate(
     belt = BeltSettings(**layout.settings())
     wires = WIRES[section["type"]](layout, dict(section), seed)
     station = ModelStation(belt, wires, defective, seed)
-    line = world.World(layout, wires.device, station.camera, station, items, faults, seed, 0)
+    line = world.World(layout, wires.device, station.places, station, items, faults, seed, 0)
     station.attach(line.belt)
     while not line.done:
         line.belt.advance(line.belt.now + 1)

@@ -16,12 +16,14 @@ from pydantic import Field, model_validator
 
 from appliance.errors import InputError
 from appliance.io.module import IoModule, ModuleSettings, Pin, require_distinct
+from appliance.records import MAIN_CAMERA
 from appliance.settings import Settings, load_yaml
+from appliance.sim.cartridges import heads
 from appliance.sim.line import coils
 from appliance.sim.line.controller import ControllerDevice
 from appliance.sim.line.device import LineDevice, LineLayout, LineWires
 from appliance.sim.line.plc import PlcProgram
-from appliance.sim.rig import Rig, free_port
+from appliance.sim.rig import Rig, free_port, model_name
 from appliance.sim.scenario import ITS_NAMES, LOOPBACK, Scenario
 from appliance.stations.line.belt import BeltSettings
 from appliance.vision.detect.bundle import Bundle
@@ -252,6 +254,7 @@ class PlcDevice:
 
 # Builds the line that a scenario asks for, and points the station's file at it.
 
+HEAD_CAMERA_MM = 60
 SECTIONS: dict[str, dict[str, Any]] = {
     "controller": {"type": "controller", "device": "", "counts_per_mm": 1, "stay_open": True},
     "plc": {"type": "plc"},
@@ -316,12 +319,24 @@ def connect_output(scenario: Scenario, rig: Rig, output: str, layout: LineLayout
     return device
 
 
-def connect_camera(scenario: Scenario, rig: Rig) -> tuple[str, int]:
-    if scenario.attach and rig.settings["camera"]["type"] != "socket":
+def camera_keys(rig: Rig) -> dict[str, dict[str, Any]]:
+    """The keys of the station file that hold each camera's `camera`, `subject` and `views`."""
+    return {MAIN_CAMERA: rig.settings, **rig.settings.get("cameras", {})}
+
+
+def connect_camera(scenario: Scenario, keys: dict[str, Any]) -> tuple[str, int]:
+    if scenario.attach and keys["camera"]["type"] != "socket":
         raise InputError(f"{scenario.station}: --attach sends frames to a frame socket. Run the service with one.")
-    address = _listener(scenario, rig.settings["camera"], 5600)
-    rig.settings["camera"] = {"type": "socket", **address}
+    address = _listener(scenario, keys["camera"], 5600)
+    keys["camera"] = {"type": "socket", "distance_mm": keys["camera"].get("distance_mm", 0), **address}
     return address["host"], address["port"]
+
+
+def add_head_camera(rig: Rig, bundle: str) -> None:
+    camera = {"type": "socket", "distance_mm": HEAD_CAMERA_MM}
+    views = heads.Heads.views.model_dump(mode="json", include={"kind", "width", "height", "mm_per_px"})
+    head = {"model": model_name(bundle), "subject": heads.SUBJECT, "views": views, "camera": camera}
+    rig.settings["cameras"] = {"head": head}
 
 
 def suit_bundle(settings: dict[str, Any], bundle: Bundle) -> None:

@@ -7,7 +7,7 @@ import random
 from collections import Counter, deque
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from appliance.errors import InputError
 from appliance.sim.line import camera
@@ -44,18 +44,25 @@ class Host(Protocol):
     def resume(self) -> None: ...
 
 
+class CameraPlace(NamedTuple):
+    """A camera at a distance from the photo-eye has a trigger sensor of its own."""
+
+    cable: CameraCable
+    distance_mm: float = 0
+
+
 class World:
     """`faults` maps item numbers to names. One waits while the station is down, where it would test nothing.
 
     The feeder is `held` ahead of item `hold_at`, until it is released. Each of `cues` is called midway between its
-    item and the one before.
+    item and the one before. A fault of a camera strikes each of the `cameras` in turn, by the item's number.
     """
 
     def __init__(
         self,
         layout: LineLayout,
         device: LineDevice,
-        cable: CameraCable,
+        cameras: Mapping[str, CameraPlace],
         host: Host,
         items: int,
         faults: Mapping[int, str],
@@ -70,10 +77,11 @@ class World:
         self._skipped_mm = 0.0
         self.parts: list[BeltPart] = []
         self.injected: Counter[str] = Counter()
-        self.belt = Belt(layout, device, lambda part: self.camera.expose(part, self.belt), now)
+        self.belt = Belt(layout, device, self._expose, now)
         self._rng = random.Random(seed)
         wrap_at = min((item for item, name in faults.items() if name == "frame-id-wrap"), default=None)
-        self.camera = Camera(cable, self._rng, wrap_at)
+        self.cameras = {name: Camera(place.cable, self._rng, wrap_at, name) for name, place in cameras.items()}
+        self.distances_mm = {name: place.distance_mm for name, place in cameras.items()}
         self._device = device
         self._host = host
         self._items = items
@@ -110,6 +118,9 @@ class World:
 
     def lay(self, part: BeltPart) -> None:
         self.belt.put(part, EYE.get(part.fault or "", ((0, 1),)))
+        for name, distance_mm in self.distances_mm.items():
+            if distance_mm:
+                self.belt.at(part.nose_mm + distance_mm, partial(self._expose, part, name))
         if part.fault:
             self.belt.at(part.nose_mm, partial(self._inject, part.fault))
 
@@ -119,6 +130,11 @@ class World:
                 f"the belt has stood for {GIVE_UP_S} s at item {len(self.parts)}, and resets do not start it. "
                 "The station's log says why it withholds the run output."
             )
+
+    def _expose(self, part: BeltPart, only: str | None) -> None:
+        for turn, (name, each) in enumerate(self.cameras.items()):
+            if name == only or not (only or self.distances_mm[name]):
+                each.expose(part, self.belt, part.fault if part.number % len(self.cameras) == turn else None)
 
     def _feed(self) -> None:
         """Each part is laid down as the one before it reaches the photo-eye."""

@@ -55,6 +55,8 @@ class Item:
     latest: float
     slip: float = 0.0
     stamped: bool = True
+    at_camera: bool = True
+    """False while it is on its way to a camera further down the belt."""
     in_view_until: float | None = None
     """Only where the station fires the camera."""
     after_gap: bool = False

@@ -7,20 +7,19 @@
 """
 
 import math
-from collections.abc import Callable, Collection
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 import numpy as np
 from pydantic import Field
 
 from appliance.io import events
-from appliance.records import Frame, InspectionResult, Result, Verdict
+from appliance.records import MAIN_CAMERA, Frame, InspectionResult, Result, Verdict, of_camera
 from appliance.settings import Settings
 from appliance.stations.line.belt import BeltSettings
-from appliance.stations.line.item import Item
+from appliance.stations.line.cameras import Camera, Cameras, Part
 from appliance.stations.line.pairing import PairingState
-from appliance.stations.line.tracker import Tracker
 
 PAUSE_S = 0.5
 FAULTS_IN_A_ROW = 5
@@ -38,7 +37,7 @@ class AlarmSettings(Settings):
 
 @dataclass(frozen=True, slots=True)
 class Fire:
-    """Fire the camera."""
+    camera: str = MAIN_CAMERA
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,21 +45,23 @@ class Expose:
     """Give the camera this job's exposure."""
 
     job: int
+    camera: str = MAIN_CAMERA
 
 
 @dataclass(frozen=True, slots=True)
 class Inspect:
-    """Judge these pixels, and answer with `Judged`. One is outstanding at a time."""
+    """Judge these pixels, and answer with `Inspected`. One is outstanding at a time."""
 
     item: int
     job: int
     pixels: np.ndarray
     simulated: bool
+    camera: str = MAIN_CAMERA
 
 
 @dataclass(frozen=True, slots=True)
 class Settle:
-    """Act on a verdict, and record it."""
+    """Act on a verdict, and record it. `by_camera` has each camera's own result."""
 
     result: Result
     tag: int
@@ -68,6 +69,7 @@ class Settle:
     triggered: float
     frame: int | None
     sample: str = ""
+    by_camera: Mapping[str, InspectionResult] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,8 +97,15 @@ class Note:
     text: str
 
 
-Action = Fire | Expose | Inspect | Settle | Withdraw | RecordGap | Note | PairingState
-"""A `PairingState` is to be stored, and given to the next line that starts."""
+@dataclass(frozen=True, slots=True)
+class Remember:
+    """Store this, and give it to the next line that starts."""
+
+    camera: str
+    memory: PairingState
+
+
+Action = Fire | Expose | Inspect | Settle | Withdraw | RecordGap | Note | Remember
 
 
 class SampleMarker(Protocol):
@@ -109,8 +118,8 @@ class SampleMarker(Protocol):
 class Line:
     """`withheld(item)` gives the reason why an interlock withholds that item's pass, if there is one.
 
-    A camera that is not `wired` to the trigger is fired for every part, whatever the output says. The bundles of
-    `simulated_jobs` have only seen simulated data. `shadowed_jobs` have no live bundle, so their faults raise no alarm.
+    The bundles of `simulated_jobs` have only seen simulated data. `shadowed_jobs` have no live bundle, so their faults
+    raise no alarm.
     """
 
     def __init__(
@@ -120,16 +129,14 @@ class Line:
         jobs: Collection[int],
         job: int,
         withheld: Callable[[int], str | None],
-        has_identity: bool = True,
-        wired: bool = True,
+        cameras: Sequence[Camera] = (Camera(),),
+        measures_travel: bool = False,
         simulated_jobs: Collection[int] = (),
         shadowed_jobs: Collection[int] = (),
         challenge: SampleMarker | None = None,
-        camera_delay_s: float = 0,
-        memory: PairingState | None = None,
     ) -> None:
-        self._tracker = Tracker(belt, has_identity, camera_delay_s, memory)
-        self._memory = memory
+        self._cameras = Cameras(belt, cameras, measures_travel)
+        self._memories = {camera.name: camera.memory for camera in cameras}
         self._gap = belt.gap_s
         self._faults_in_a_row = 0
         self._last_fault = ""
@@ -140,15 +147,15 @@ class Line:
         self.configure(alarms, jobs, simulated_jobs, shadowed_jobs)
         self._refused_job: int | None = None
         self._withheld = withheld
-        self._wired = wired and has_identity
-        self._camera = events.CameraState(STARTING)
+        self._states = {camera.name: events.CameraState(STARTING) for camera in cameras}
         self._panel = events.OutputState(STARTING)
         self._alarms: list[str] = []
         self._buzzer = False
         self._in_a_row = 0
         self._inspecting_since: float | None = None
         self._inspect_s = 0.0
-        self._actions: list[Action] = [Expose(job)]
+        self._actions: list[Action] = []
+        self._exposed: dict[str, int] = {}
         self._turned: float | None = None
         self.status = events.LineStatus(job, STARTING)
 
@@ -158,7 +165,7 @@ class Line:
 
     @property
     def next_item(self) -> int:
-        return self._tracker.last_number + 1
+        return self._cameras.first.last_number + 1
 
     @property
     def alarm_cause(self) -> str:
@@ -168,11 +175,11 @@ class Line:
     @property
     def newest_open(self) -> int | None:
         """The number of the newest item that has no verdict yet."""
-        return self._tracker.newest_open
+        return self._cameras.first.newest_open
 
-    @property
-    def camera_is_real(self) -> bool:
-        return not (self._camera.fault_reason or self._camera.simulated)
+    def camera_is_real(self, camera: str) -> bool:
+        state = self._states[camera]
+        return not (state.fault_reason or state.simulated)
 
     def configure(
         self, alarms: AlarmSettings, jobs: Collection[int], simulated: Collection[int], shadowed: Collection[int]
@@ -182,27 +189,34 @@ class Line:
         self._simulated_jobs = simulated
         self._shadowed_jobs = shadowed
 
+    @property
+    def inspecting(self) -> bool:
+        return self._inspecting_since is not None
+
     def inspecting_for(self, now: float) -> float:
         """How long the detector has been at its present frame."""
         return 0 if self._inspecting_since is None else now - self._inspecting_since
 
-    def handle(self, event: events.Event, now: float) -> None:
-        tracker = self._tracker
+    def handle(self, event: events.Event, now: float, camera: str = MAIN_CAMERA) -> None:
+        """`camera` is the one that a frame, a camera's state or a result is from."""
+        tracker = self._cameras.trackers[camera]
         match event:
             case events.Trigger():
                 self._trigger(event, now)
+            case events.Reached():
+                self._cameras.reached(event)
             case Frame() | events.BadFrame():
-                tracker.frame(event, now, self._camera.simulated)
+                tracker.frame(event, now, self._states[camera].simulated)
             case events.Inspected():
                 self._inspect_s = self.inspecting_for(now)
                 self._inspecting_since = None
                 tracker.inspected(event.item, event.inspection)
             case events.Missed():
-                self._actions.append(RecordGap(tracker.skip(event, now), event.since, event.reason))
+                self._actions.append(RecordGap(self._cameras.skip(event, now), event.since, event.reason))
             case events.Spoiled():
                 self._spoil(event)
             case events.CameraState():
-                self._camera = event
+                self._states[camera] = event
                 tracker.pairing.camera(event.fault_reason, now)
             case events.OutputState():
                 self._watch(event)
@@ -226,7 +240,6 @@ class Line:
     def take_job(self, number: int) -> str:
         self._job = number
         self._refused_job = None
-        self._actions.append(Expose(number))
         return f"changed to job {number}"
 
     def latch(self, alarm: str) -> None:
@@ -237,24 +250,20 @@ class Line:
 
     def advance(self, now: float) -> list[Action]:
         """What to do about the events handled so far, and about the time that has passed."""
-        tracker = self._tracker
         before = self._turned
         self._turned = now
         if before is not None and now - before > PAUSE_S:
             self._note("pause", f"the station did not run for {now - before:.1f} s: it was paused, or starved of CPU")
-        if self._inspecting_since is None and (work := tracker.take_work(now, self._inspect_s)):
-            item, pixels = work
+        for camera in self._states:
+            self._expose(camera)
+        if self._inspecting_since is None and (work := self._cameras.take_work(now, self._inspect_s)):
+            camera, item, pixels = work
             self._inspecting_since = now
-            self._actions.append(Inspect(item.number, item.job, pixels, item.simulated))
-        for item in tracker.settle(now):
-            self._settle(item, now)
-        pairing = tracker.pairing
-        while pairing.remarks:
-            self._note("frame", pairing.remarks.pop(0))
-        memory = tracker.memory
-        if memory is not None and memory is not self._memory and memory != self._memory:
-            self._memory = memory
-            self._actions.append(memory)
+            self._actions.append(Inspect(item.number, item.job, pixels, item.simulated, camera))
+        for part in self._cameras.settle(now):
+            self._settle(part, now)
+        for camera in self._states:
+            self._collect(camera)
         self._update_status(now)
         actions = self._actions
         self._actions = []
@@ -262,8 +271,27 @@ class Line:
 
     def finish(self, now: float) -> list[Action]:
         """Fault whatever is still in flight, so that a clean stop leaves no item without a record."""
-        self._tracker.spoil_all("the station was stopped")
+        for tracker in self._cameras.trackers.values():
+            tracker.spoil_all("the station was stopped")
         return self.advance(now)
+
+    def _expose(self, camera: str) -> None:
+        """A camera further down the belt keeps a job's exposure until that job's last part has gone by."""
+        next_job = self._cameras.trackers[camera].next_job
+        job = self._job if next_job is None else next_job
+        if self._exposed.get(camera) != job:
+            self._exposed[camera] = job
+            self._actions.append(Expose(job, camera))
+
+    def _collect(self, camera: str) -> None:
+        """What its tracker has to report and to store."""
+        tracker = self._cameras.trackers[camera]
+        while tracker.pairing.remarks:
+            self._note("frame", of_camera(camera, tracker.pairing.remarks.pop(0)))
+        memory = tracker.memory
+        if memory is not None and memory != self._memories[camera]:
+            self._memories[camera] = memory
+            self._actions.append(Remember(camera, memory))
 
     def _trigger(self, trigger: events.Trigger, now: float) -> None:
         spacing = min(now - self._last_trigger, MAX_SPACING_S)
@@ -271,22 +299,21 @@ class Line:
         self._feed_ends = now + max(self._gap, 1.5 * spacing)
         if fault_reason := self._job_fault_reason():
             trigger = replace(trigger, fault_reason=trigger.fault_reason or fault_reason)
-        if self._tracker.trigger(trigger if self._wired else replace(trigger, fire=True), self._job, now):
-            self._actions.append(Fire())
+        for camera in self._cameras.trigger(trigger, self._job, now):
+            self._expose(camera)
+            self._actions.append(Fire(camera))
 
     def _spoil(self, event: events.Spoiled) -> None:
-        item = self._tracker.find(event.tag)
-        if item is None:
+        part = self._cameras.spoil(event.tag, event.reason)
+        if part is None or part.inspection.verdict is Verdict.FAULT:
             return
-        item.fault(event.reason)
-        if item.inspection is None or item.inspection.verdict is Verdict.FAULT:
-            return
-        passed = item.inspection.verdict is Verdict.PASS
+        item = part.first
+        passed = part.inspection.verdict is Verdict.PASS
         text = f"item {item.number} (id {item.tag}) goes to the reject bin: {event.reason}"
         self._note("withdrawn" if passed else "spoiled", text)
         if passed:
-            item.inspection = InspectionResult.fault(f"withdrawn: {event.reason}")
-            self._actions.append(Withdraw(item.number, item.inspection.reason))
+            part.inspection = InspectionResult.fault(f"withdrawn: {event.reason}")
+            self._actions.append(Withdraw(item.number, part.inspection.reason))
 
     def _watch(self, panel: events.OutputState) -> None:
         if panel.stopped and panel.stopped != self._panel.stopped:
@@ -308,35 +335,54 @@ class Line:
             return ""
         return f"job {self._refused_job} was asked for, and the station file has no such job: add it under `jobs`"
 
-    def _settle(self, item: Item, now: float) -> None:
-        assert item.inspection is not None
+    def _settle(self, part: Part, now: float) -> None:
+        item = part.first
         sample = ""
         if self._challenge is not None:
-            sample, item.inspection = self._challenge.take(item.job, item.triggered, item.inspection)
-        if item.inspection.verdict is Verdict.PASS and (reason := self._withheld(item.number)):
-            item.inspection = InspectionResult.fault(reason)
-        latency_ms = None if item.received is None else 1000 * (now - item.received)
-        result = Result(item.number, item.inspection, latency_ms)
-        self._actions.append(Settle(result, item.tag, item.job, item.triggered, item.frame_id, sample))
+            sample, part.inspection = self._challenge.take(item.job, item.triggered, part.inspection)
+        if part.inspection.verdict is Verdict.PASS and (withheld := self._withheld(item.number)):
+            part.inspection = InspectionResult.fault(withheld)
+        received = [each.received for each in part.items.values() if each.received is not None]
+        frames = {
+            name: each.frame_id for name, each in part.items.items() if each.frame_id is not None and each is not item
+        }
+        result = Result(item.number, part.inspection, 1000 * (now - max(received)) if received else None, frames)
+        by_camera = {name: each.inspection for name, each in part.items.items() if each.inspection}
+        self._actions.append(Settle(result, item.tag, item.job, item.triggered, item.frame_id, sample, by_camera))
         if sample or item.job in self._shadowed_jobs:
             return
-        faulted = item.inspection.verdict is Verdict.FAULT
+        faulted = part.inspection.verdict is Verdict.FAULT
         self._faults_in_a_row = self._faults_in_a_row + 1 if faulted else 0
         if self._faults_in_a_row % FAULTS_IN_A_ROW == 0:  # Not at each, as a reason may hold a figure that varies.
-            self._last_fault = item.inspection.reason
-        self._in_a_row = 0 if item.inspection.verdict is Verdict.PASS else self._in_a_row + 1
+            self._last_fault = part.inspection.reason
+        self._in_a_row = 0 if part.inspection.verdict is Verdict.PASS else self._in_a_row + 1
         if self._limit is not None and self._in_a_row >= self._limit:
             self.latch(IN_A_ROW)
+
+    def _camera_fault_reason(self) -> str:
+        for camera, state in self._states.items():
+            if state.fault_reason:
+                return STARTING if state.fault_reason == STARTING else of_camera(camera, state.fault_reason)
+        return ""
+
+    def _pairing_fault_reason(self, now: float) -> str:
+        for camera, tracker in self._cameras.trackers.items():
+            if fault_reason := tracker.pairing.fault_reason(now):
+                return of_camera(camera, fault_reason)
+        return ""
+
+    def _has_real_cameras(self) -> bool:
+        return not any(state.simulated for state in self._states.values())
 
     def _update_status(self, now: float) -> None:
         fault_reason = (
             self._panel.fault_reason
-            or self._camera.fault_reason
+            or self._camera_fault_reason()
             or self._job_fault_reason()
-            or (REAL_CAMERA if self._job in self._simulated_jobs and not self._camera.simulated else "")
+            or (REAL_CAMERA if self._job in self._simulated_jobs and self._has_real_cameras() else "")
             or (STALLED if self.inspecting_for(now) > self._budget else "")
             or self._withheld(self.next_item)
-            or self._tracker.pairing.fault_reason(now)
+            or self._pairing_fault_reason(now)
             or (self._last_fault if self._faults_in_a_row >= FAULTS_IN_A_ROW and now < self._feed_ends else "")
         )
         if fault_reason not in (self.status.fault_reason, STARTING):

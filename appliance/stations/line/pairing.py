@@ -287,8 +287,11 @@ class Pairing:
             return
         if self._on_time is not None and self._on_time[1].earliest == frame.previous:
             last_item, last_frame = self._on_time
-            self._camera.blame_clock(lateness(frame) - lateness(last_frame))
-            self._output.blame_clock(lateness(item) - lateness(last_item))
+            camera_lost = lateness(frame) - lateness(last_frame)
+            output_lost = lateness(item) - lateness(last_item)
+            if min(camera_lost, output_lost) < self._tolerance:  # If both are late, neither is a reference.
+                self._camera.blame_clock(camera_lost)
+                self._output.blame_clock(output_lost)
         self._on_time = (item, frame)
 
     def _change_count(self, item: Item, frame: Exposure) -> None:

@@ -1,7 +1,8 @@
 """A line's station file."""
 
+from collections.abc import Mapping
 from textwrap import indent
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -10,39 +11,125 @@ from appliance.io.cameras.frame_socket import SocketSettings
 from appliance.io.cameras.opencv import OpenCvSettings
 from appliance.io.tower import TowerSettings
 from appliance.quality.challenge.rules import Procedure
-from appliance.runtime.settings import COMMON_TEXT, Sections
+from appliance.records import MAIN_CAMERA
+from appliance.runtime.settings import COMMON_TEXT, Sections, with_job_keys
 from appliance.stations.line.belt import BeltSettings
 from appliance.stations.line.logic import AlarmSettings
 from appliance.stations.line.wiring import OutputSettings
-from appliance.vision.jobs import INSPECTION_TEXT, InspectionSettings
+from appliance.vision.jobs import INSPECTION_TEXT, CameraJobs, InspectionSettings
+from firmware_io.plc_map import MAX_DIMENSIONS
 
 CameraSettings = Annotated[SocketSettings | AravisSettings | OpenCvSettings, Field(discriminator="type")]
+CameraName = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]*$", max_length=24)]
+MAX_CAMERAS = 4
+RESERVED_NAMES = (MAIN_CAMERA, "good", "bad")
+
+
+class FurtherCamera(CameraJobs):
+    """It has the keys that the first camera has at the top of the file."""
+
+    camera: CameraSettings
 
 
 class StationFile(InspectionSettings, Sections):
-    FIXED = (*Sections.FIXED, "camera", "belt", "output", "tower")
+    FIXED = (*Sections.FIXED, "camera", "camera_sections", "belt", "output", "tower")
 
     kind: Literal["line"]
     camera: CameraSettings
+    cameras: dict[CameraName, FurtherCamera] = Field(default_factory=dict, max_length=MAX_CAMERAS - 1)
     belt: BeltSettings
     output: OutputSettings
     alarms: AlarmSettings = AlarmSettings()
     tower: TowerSettings | None = None
 
     @property
+    def by_camera(self) -> dict[str, "StationFile | FurtherCamera"]:
+        return {MAIN_CAMERA: self, **self.cameras}
+
+    @property
+    def camera_names(self) -> list[str]:
+        return list(self.by_camera)
+
+    @property
+    def camera_sections(self) -> dict[str, CameraSettings]:
+        """Of the further cameras. A reload cannot change them."""
+        return {name: each.camera for name, each in self.cameras.items()}
+
+    @property
+    def distances_mm(self) -> set[float]:
+        """Of the cameras that are not at the photo-eye."""
+        return {each.camera.distance_mm for each in self.by_camera.values()} - {0}
+
+    def seen_by(self, camera: str) -> Self:
+        super().seen_by(camera)
+        own = self.by_camera[camera]
+        keys = {key: getattr(own, key) for key in FurtherCamera.model_fields}
+        jobs = {number: job.model_copy(update={"name": self.jobs[number].name}) for number, job in own.jobs.items()}
+        return self.model_copy(update=keys | {"jobs": jobs, "cameras": {}})
+
+    def with_keys(self, job: int, camera: str, keys: Mapping[str, Any]) -> Self:
+        if camera == MAIN_CAMERA:
+            return with_job_keys(self, job, keys)
+        return self.model_copy(
+            update={"cameras": self.cameras | {camera: with_job_keys(self.cameras[camera], job, keys)}}
+        )
+
+    @property
     def challenge_procedure(self) -> Procedure:
         belt = self.belt
+        further = tuple(self.cameras)
         if belt.lane_mm is None:
             cure = "Fit a good-lane sensor and set belt.lane_mm"
-            return Procedure(unsafe_because=f"a stuck gate would put them in the good bin. {cure}")
-        return Procedure(travel_s=(belt.lane_mm + belt.part_mm) / belt.speed_mm_s)
+            return Procedure(
+                unsafe_because=f"a stuck gate would put them in the good bin. {cure}", further_cameras=further
+            )
+        return Procedure(travel_s=(belt.lane_mm + belt.part_mm) / belt.speed_mm_s, further_cameras=further)
 
     @model_validator(mode="after")
-    def _frames_come_in_time(self) -> Self:
+    def _cameras_fit(self) -> Self:
+        if reserved := [name for name in self.cameras if name in RESERVED_NAMES]:
+            raise ValueError(f"a further camera cannot be named '{reserved[0]}'. Give it another name.")
+        ports = [each.camera.port for each in self.by_camera.values() if isinstance(each.camera, SocketSettings)]
+        if len(set(ports)) < len(ports):
+            raise ValueError("two cameras listen on one port. Give each frame socket its own camera.port.")
+        for name, each in self.by_camera.items():
+            try:
+                self._require_same_jobs(each)
+                self._require_frames_in_time(each)
+                self._require_place(each.camera)
+            except ValueError as error:
+                raise ValueError(error if name == MAIN_CAMERA else f"cameras.{name}: {error}") from None
+        for number in self.all_jobs:
+            names = [name for each in self.by_camera.values() for name in each.all_jobs[number].dimensions]
+            if len(set(names)) < len(names) or len(names) > MAX_DIMENSIONS:
+                raise ValueError(
+                    f"job {number} may have {MAX_DIMENSIONS} dimensions over all its cameras, each with its own name."
+                )
+        return self
+
+    def _require_same_jobs(self, camera: CameraJobs) -> None:
+        if odd := camera.jobs.keys() ^ self.jobs.keys():
+            raise ValueError(f"every camera judges every job. Give job {min(odd)} under both 'jobs' keys, or neither.")
+        if camera is not self and any(job.name for job in camera.jobs.values()):
+            raise ValueError("a job is named once, under the first camera's 'jobs'. Remove 'name' here.")
+
+    def _require_place(self, camera: CameraSettings) -> None:
+        if not camera.distance_mm:
+            return
+        if camera.distance_mm / self.belt.speed_mm_s >= self.belt.budget_s:
+            raise ValueError("the gate must move before a part is at this camera. Lower distance_mm, or raise gate_mm.")
+        if camera.fired_by_software or isinstance(camera, OpenCvSettings):
+            raise ValueError(
+                "the station can fire a camera only at the photo-eye. Trigger this one by a wire, from a sensor of "
+                "its own or the PLC, or set distance_mm to 0."
+            )
+        self.output.require_distance(self.belt, camera.distance_mm)
+
+    def _require_frames_in_time(self, own: "StationFile | FurtherCamera") -> None:
         """A picture that is taken, or still being taken, most of a period after its trigger is of another part."""
-        waits_ms = self.camera.trigger_delay_ms
-        stated_ms = self.camera.delay_ms
-        exposure_ms = max(job.exposure_us or 0 for job in self.all_jobs.values()) / 1000
+        waits_ms = own.camera.trigger_delay_ms
+        stated_ms = own.camera.delay_ms
+        exposure_ms = max(job.exposure_us or 0 for job in own.all_jobs.values()) / 1000
         window_ms = 1000 * self.belt.window_s
         if waits_ms >= window_ms:
             raise ValueError(
@@ -54,7 +141,6 @@ class StationFile(InspectionSettings, Sections):
                 f"an exposure ends {waits_ms + exposure_ms:.0f} ms after its trigger, and a frame must come within "
                 f"{window_ms:.0f} ms. Shorten exposure_us, raise belt.pitch_mm, or state that time as camera.delay_ms."
             )
-        return self
 
     @model_validator(mode="after")
     def _output_is_safe(self) -> Self:
@@ -110,6 +196,8 @@ camera:
   type: socket          # frames over TCP; or aravis (GigE Vision, USB3 Vision), or opencv
   host: 127.0.0.1
   port: 5600
+# cameras:              # up to three more, each with the keys above. A part passes only if all of them pass it
+#   head: {{model: models/head, subject: cartridge-head, views: whole, camera: {{type: socket, port: 5601}}}}
 
 belt:                   # distances run along the belt from the photo-eye, which fires the camera
   speed_mm_s: 250       # top speed

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from appliance.io.events import BadFrame, Missed, Trigger
+from appliance.io.events import BadFrame, Missed, Reached, Trigger
 from appliance.records import Frame, InspectionResult, Verdict
 from appliance.stations.line.belt import BeltSettings
 from appliance.stations.line.item import FIRED_LATE, Exposure, Item
@@ -24,15 +24,29 @@ PROOF_SHARE = 0.8
 
 IN_FLIGHT = "the part before is still waiting for its frame, and this camera gives no frame ids: lower the rate"
 BACKLOG = "the detector has fallen behind: lower the rate, or see `linesift check`"
+NOT_REACHED = "the part did not reach the camera in time: the belt stopped, or it is far below belt.speed_mm_s"
 LATE = "the verdict was not ready before the gate: the box is overloaded or the detector has stalled"
 
 
 class Tracker:
-    """The camera stamps each frame `delay_s` after its trigger."""
+    """One camera's. It stamps each frame `delay_s` after its trigger.
+
+    A camera at a distance from the photo-eye is triggered as the part gets there. Unless that is `measured` and told
+    to `reached`, the belt is taken to run at its top speed.
+    """
 
     def __init__(
-        self, belt: BeltSettings, has_identity: bool = True, delay_s: float = 0, memory: PairingState | None = None
+        self,
+        belt: BeltSettings,
+        has_identity: bool = True,
+        delay_s: float = 0,
+        memory: PairingState | None = None,
+        distance_mm: float = 0,
+        measured: bool = False,
     ) -> None:
+        self._travel_s = distance_mm / belt.speed_mm_s
+        self._measured = measured
+        self._approaching: deque[Item] = deque(maxlen=HISTORY)
         self.last_number = self._count = 0
         self.pairing = Pairing(belt, delay_s, memory if has_identity else None)
         self._belt = belt
@@ -46,6 +60,21 @@ class Tracker:
     @property
     def newest_open(self) -> int | None:
         return self._open[-1].number if self._open else None
+
+    @property
+    def oldest_unjudged(self) -> int | None:
+        """The number of the oldest item whose frame is waiting for the detector."""
+        for item in self._open:
+            if item.pixels is not None:
+                return item.number
+        return None
+
+    @property
+    def next_job(self) -> int | None:
+        """That of the next part to reach the camera, if one is on its way."""
+        if not self._travel_s:
+            return None
+        return next((item.job for item in self._open if item.frame_id is None and item.inspection is None), None)
 
     @property
     def memory(self) -> PairingState | None:
@@ -78,15 +107,26 @@ class Tracker:
             return False
         if trigger.fire:
             self._fire(item, now)
-        if self._has_identity:
+        if self._travel_s:
+            item.at_camera = False
+            self._approaching.append(item)
+        elif self._has_identity:
             self.pairing.trigger(item)
         return trigger.fire
+
+    def reached(self, event: Reached) -> None:
+        """Parts that are ahead of this one and still on their way were lost sight of."""
+        item = next((item for item in reversed(self._approaching) if item.tag == event.tag), None)
+        while item is not None and not item.at_camera:
+            if self._approaching.popleft() is item:
+                item.slip = event.slip
+                self._arrive(item, event.earliest, event.latest, heard=event.latest)
 
     def skip(self, missed: Missed, now: float) -> range:
         """Number triggers that were counted and never heard of."""
         count = missed.count or 0
         if count or missed.unwatched:
-            self.pairing.missed(now)
+            self.pairing.missed(now + self._travel_s)
         self._count += count
         self.last_number += count
         return range(self.last_number - count + 1, self.last_number + 1)
@@ -128,26 +168,45 @@ class Tracker:
             if item.number == number and item.inspection is None:
                 item.inspection = inspection
 
-    def settle(self, now: float) -> list[Item]:
-        """The items whose verdicts leave now."""
-        done = []
-        while self._open:
-            item = self._open[0]
-            age = now - item.triggered
-            if item.frame_id is None and age > self._budget / 2:
-                item.overdue = True
-                item.fault(self.pairing.why_no_frame(item))
-            if item.doubt and not item.proven and age > PROOF_SHARE * self._budget:
-                item.fault(item.doubt)
-            if age > self._budget:
-                item.fault(LATE)
-            if item.inspection is None or not (item.proven or item.inspection.verdict is Verdict.FAULT):
+    def review(self, now: float) -> int:
+        """Apply the deadlines. Gives how many items, from the oldest, have a verdict that may leave."""
+        while self._approaching and not self._measured and self._approaching[0].earliest + self._travel_s <= now:
+            item = self._approaching.popleft()
+            self._arrive(item, *(at + self._travel_s for at in (item.earliest, item.latest, item.heard)))
+        decided = 0
+        for item in self._open:
+            if not self._is_decided(item, now):
                 break
-            item.settled = True
-            self._settled.append(self._open.popleft())
-            done.append(item)
+            decided += 1
         self.pairing.forget(now - self._budget)
-        return done
+        return decided
+
+    def release(self) -> Item:
+        """The oldest item, whose verdict leaves now."""
+        item = self._open.popleft()
+        item.settled = True
+        self._settled.append(item)
+        return item
+
+    def _is_decided(self, item: Item, now: float) -> bool:
+        deadline = item.triggered + self._budget
+        since = item.earliest if self._travel_s else item.triggered
+        share = (now - since) / (deadline - since) if item.at_camera and since < deadline else 0
+        if item.frame_id is None and share > 1 / 2:
+            item.overdue = True
+            item.fault(self.pairing.why_no_frame(item))
+        if item.doubt and not item.proven and share > PROOF_SHARE:
+            item.fault(item.doubt)
+        if now > deadline:
+            item.fault(LATE if item.at_camera else NOT_REACHED)
+        return item.inspection is not None and (item.proven or item.inspection.verdict is Verdict.FAULT)
+
+    def _arrive(self, item: Item, earliest: float, latest: float, heard: float) -> None:
+        item.at_camera = True
+        item.earliest = earliest
+        item.latest = latest
+        item.heard = heard
+        self.pairing.trigger(item)
 
     def _newest_first(self) -> Iterator[Item]:
         yield from reversed(self._open)

@@ -5,6 +5,20 @@ import { chip, clock, draw, el, empty, grounds, keyOf } from "./dom.js";
 
 const CHOSEN_MS = 20000;
 
+// Each camera's picture, with that camera's findings.
+function byCamera(shown) {
+  const own = (camera) => shown.findings.filter((finding) => (finding.camera ?? "main") === camera);
+  return shown.pictures.length ? shown.pictures.map((one) => ({ ...one, findings: own(one.camera) })) : [shown];
+}
+
+function allPictures(shown) {
+  const pictures = byCamera(shown);
+  if (pictures.length === 1) return boxed(pictures[0]);
+  return el("div", { class: "cameras" }, pictures.map((one) => el("figure", {}, boxed(one), el("figcaption", {}, one.camera))));
+}
+
+const telling = (shown) => byCamera(shown).find(({ findings }) => findings.length) ?? byCamera(shown)[0];
+
 export function exhibits() {
   const large = el("div", { id: "large" }), strip = el("div", { id: "strip" });
   let thumbs = new Map(), choice = null, last = [];
@@ -15,7 +29,7 @@ export function exhibits() {
       show(...last);
     }
     return el("button", { class: `thumb ${shown.verdict}`, onclick: choose, title: grounds(shown), "data-key": keyOf(shown) },
-      boxed(shown, false), el("span", {}, el("b", {}, keyOf(shown)), " ", grounds(shown)));
+      boxed(telling(shown), false), el("span", {}, el("b", {}, keyOf(shown)), " ", grounds(shown)));
   }
 
   // `first` is shown unless one of `others` was chosen. A choice ends when the `occasion` changes, and lapses, so that
@@ -25,7 +39,7 @@ export function exhibits() {
     if (choice && (choice.occasion !== occasion || performance.now() - choice.at > CHOSEN_MS)) choice = null;
     const shown = others.find((one) => keyOf(one) === choice?.key) ?? first;
     draw(large, shown ?? nothing, () => !shown ? empty(nothing) : [
-      boxed(shown),
+      allPictures(shown),
       el("p", { class: "caption" }, chip(shown.verdict), el("b", {}, keyOf(shown)), el("span", {}, grounds(shown)),
         shown.at && el("time", {}, clock(shown.at))),
     ]);

@@ -38,7 +38,7 @@ frame({
     acknowledge.disabled = reset.disabled = lot.disabled = false;
     test.show(status);
     figures.show(status);
-    rejects.show(status.rejects.find((shown) => shown.picture) ?? status.rejects[0], status.rejects,
+    rejects.show(status.rejects.find((shown) => shown.pictures.length) ?? status.rejects[0], status.rejects,
       status.period ? `No rejects ${periodOf(status)}` : "Reading the journal");
     draw(classes, status.classes, classBars);
     draw(map, status.map, defectMap);

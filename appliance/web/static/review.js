@@ -24,10 +24,21 @@ const count = el("p", { id: "count", class: "note" }), older = el("button", { id
 const queue = el("div", { id: "queue", class: "scroll" }), stage = el("div", { id: "stage" }), panel = el("div", { id: "panel" });
 const suggestions = el("datalist", { id: "labels" }), known = new Set();
 const exporting = el("button", { id: "export", onclick: exportReviewed }, "Export for training");
-let jobs = [];
+let jobs = [], cameras = [];
 let requests = 0;
 
-const addressOf = (key) => `/api/kept/${key.replace("-", "/")}`;
+// An item with pictures from several cameras has a key for each, such as "3-1042 head".
+const keyOfKept = (kept) => keyOf(kept) + (kept.others.length ? ` ${kept.camera}` : "");
+
+function addressOf(key, tail = "") {
+  const [item, camera] = key.split(" ");
+  return `/api/kept/${item.replace("-", "/")}${tail}${camera ? `?camera=${camera}` : ""}`;
+}
+
+function otherCamera(kept, { camera, verdict, frame }) {
+  return el("button", { onclick: () => openByKey(`${keyOf(kept)} ${camera}`) },
+    el("img", { src: frame, alt: "" }), el("span", {}, chip(verdict), " ", camera));
+}
 
 function learn(labels) {
   for (const label of labels) known.add(label);
@@ -73,20 +84,20 @@ function open(kept) {
     verdicts.disabled = true;
     try {
       const review = { verdict, boxes: verdict === "pass" ? [] : boxes, replaces: kept.review?.at ?? null };
-      const saved = await post(`${addressOf(keyOf(kept))}/review`, review);
+      const saved = await post(addressOf(keyOfKept(kept), "/review"), review);
       learn(boxes.map(({ label }) => label));
       await afterSaving(saved);
     } catch (error) {
       verdicts.disabled = false;
       if (error.status !== 409) return say(error.message, true);
-      await openByKey(keyOf(kept));
+      await openByKey(keyOfKept(kept));
       say(`Not saved: ${error.message} That review is shown now. Save again to replace it.`, true);
     }
   }
 
   stage.replaceChildren(marking.node);
   panel.replaceChildren(el("div", {},
-    el("p", { class: "caption" }, chip(kept.verdict), el("b", { id: "open" }, keyOf(kept))),
+    el("p", { class: "caption" }, chip(kept.verdict), el("b", { id: "open" }, keyOfKept(kept))),
     el("p", { class: "note" }, [grounds(kept), date(kept.at), kept.lot, kept.model].filter(Boolean).join(" · ")),
     kept.review && el("p", { id: "reviewed" }, chip(kept.review.verdict), ` by ${kept.review.actor}, ${date(kept.review.at)}`),
     list,
@@ -94,20 +105,21 @@ function open(kept) {
     el("div", { class: "pair" },
       el("button", { onclick: () => marking.zoomBy(0.5) }, "Zoom out"),
       el("button", { id: "zoom", onclick: () => marking.zoomBy(2) }, "Zoom in")),
-    el("div", { class: "views" }, kept.views.map((src, view) => el("img", { src, alt: `View ${view + 1}, unrolled` })))),
+    el("div", { class: "views" }, kept.views.map((src, view) => el("img", { src, alt: `View ${view + 1}, unrolled` }))),
+    el("div", { id: "others", class: "views" }, kept.others.map((other) => otherCamera(kept, other)))),
     verdicts);
   relist();
-  for (const entry of queue.children) entry.setAttribute("aria-current", entry.dataset.key === keyOf(kept));
+  for (const entry of queue.children) entry.setAttribute("aria-current", entry.dataset.key === keyOfKept(kept));
   queue.querySelector("[aria-current=true]")?.scrollIntoView({ block: "nearest" });
 }
 
 // An item whose boxes the export cannot use stays open. Otherwise the one after it in the queue is next.
 async function afterSaving(saved) {
-  const { verdict, boxes } = saved.review, done = `${keyOf(saved)} is saved as ${verdict === "pass" ? "good" : "a reject"}`;
+  const { verdict, boxes } = saved.review, done = `${keyOfKept(saved)} is saved as ${verdict === "pass" ? "good" : "a reject"}`;
   if (saved.left_out) say(`${done}, but the export will leave it out: ${saved.left_out}.`, true);
   else say(`${done}.`);
   if (saved.left_out && boxes.length) return open(saved);
-  const entry = [...queue.children].find((one) => one.dataset.key === keyOf(saved));
+  const entry = [...queue.children].find((one) => one.dataset.key === keyOfKept(saved));
   if (!entry) return open(saved);
   if (!entry.nextSibling && !older.hidden) await older.onclick();
   const next = entry.nextSibling ?? entry.previousSibling;
@@ -122,8 +134,8 @@ const openByKey = (key) => get(addressOf(key)).then(open, (error) => close(error
 
 function entryOf(kept) {
   const decision = kept.review && [chip(kept.review.verdict), " ", [...new Set(kept.review.boxes.map(({ label }) => label))].join(", ")];
-  return el("button", { "data-key": keyOf(kept), onclick: () => openByKey(keyOf(kept)) },
-    el("b", {}, keyOf(kept)), " ", decision ?? grounds(kept), el("small", {}, date(kept.at)));
+  return el("button", { "data-key": keyOfKept(kept), onclick: () => openByKey(keyOfKept(kept)) },
+    el("b", {}, keyOfKept(kept)), " ", decision ?? grounds(kept), el("small", {}, date(kept.at)));
 }
 
 async function getPage(terms) {
@@ -157,11 +169,13 @@ async function refill(wanted = null) {
 // A refusal is shown in the dialog. The download itself is left to the browser, so that it may have any size.
 async function exportReviewed() {
   const job = el("select", { name: "job" }, el("option", { value: "" }, "any job"), jobs.map(([value, name]) => el("option", { value }, name)));
+  const camera = el("select", { name: "camera" }, cameras.map((name) => el("option", {}, name)));
   const since = el("input", { name: "since", placeholder: "such as 30d, or 2027-03-01" });
-  const address = () => `/api/kept.zip?${new URLSearchParams({ lot: lot.value, job: job.value, since: since.value.trim() })}`;
+  const address = () => `/api/kept.zip?${new URLSearchParams({ lot: lot.value, job: job.value, camera: camera.value, since: since.value.trim() })}`;
   const fields = [
     el("p", {}, `The reviewed pictures of ${lot.value ? `lot ${lot.value}` : "every lot"}, as a labelled folder in a ZIP file.`),
     jobs.length > 1 && el("label", {}, "Job", job),
+    cameras.length > 1 && el("label", {}, "Camera", camera),
     el("label", {}, "Only those taken since (optional)", since),
   ];
   let items = 0;
@@ -175,6 +189,7 @@ await frame({
   content: [card("queue", "Kept pictures", which, lot, count, queue, older, exporting), el("section", { class: "card" }, stage), card("panel", "Your verdict", panel, suggestions)],
   show(status) {
     jobs = status.jobs.map((job) => [job, status.job_names[job] ?? `${job}`]);
+    cameras = status.cameras;
     const fresh = Object.keys(status.classes).filter((label) => label !== "(other)" && !known.has(label));
     if (fresh.length) learn(fresh);
   },

@@ -3,6 +3,7 @@ import numpy as np
 from appliance.io import events
 from appliance.records import Frame, InspectionResult, Verdict
 from appliance.stations.line.belt import BeltSettings
+from appliance.stations.line.cameras import Camera
 from appliance.stations.line.logic import (
     BIN_FULL,
     IN_A_ROW,
@@ -118,6 +119,6 @@ def test_a_simulated_bundle_is_ready_only_on_a_simulated_camera():
 
 def test_a_camera_with_no_trigger_wire_is_fired_for_each_part():
     for wired in (True, False):
-        driver = Driver(wired=wired)
+        driver = Driver(cameras=[Camera(wired=wired)])
         assert driver.part().result.inspection.verdict is Verdict.PASS
         assert driver.actions.count(Fire()) == (not wired)

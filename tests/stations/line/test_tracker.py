@@ -37,7 +37,7 @@ def play(timeline, **options):
         while work := tracker.take_work(now):
             shown[work[0].number] = work[1][0, 0]
             tracker.inspected(work[0].number, GOOD)
-        settled += [(item, shown.get(item.number), now) for item in tracker.settle(now)]
+        settled += [(item := tracker.release(), shown.get(item.number), now) for _ in range(tracker.review(now))]
     return settled
 
 

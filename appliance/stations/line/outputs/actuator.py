@@ -1,7 +1,7 @@
 """A way for a line to act: it hears triggers, and works the gate and the belt."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import ClassVar, Protocol
 
 from appliance.errors import InputError
@@ -63,6 +63,8 @@ class ActuatorSettings(Settings):
     """The device says which job runs, so no order may."""
     has_lamps: ClassVar[bool] = False
     """True if it drives a tower of type `coils`."""
+    measures_travel: ClassVar[bool] = False
+    """True if it reports when a part has `Reached` each of the distances that it is opened with."""
     stall_s: ClassVar[float] = 0
     """How long the device may keep a trigger, and then a verdict, waiting."""
 
@@ -73,7 +75,12 @@ class ActuatorSettings(Settings):
         """Lines for `linesift check`. Raises ValueError for a line that cannot be safe this way."""
 
     @abstractmethod
-    def open(self, belt: BeltSettings, tower: TowerSettings | None) -> Actuator: ...
+    def open(
+        self, belt: BeltSettings, tower: TowerSettings | None, distances_mm: Collection[float] = ()
+    ) -> Actuator: ...
+
+    def require_distance(self, belt: BeltSettings, distance_mm: float) -> None:
+        """Raises ValueError if a camera this far from the photo-eye could be paired with the wrong part."""
 
     @abstractmethod
     def safeguards(self, belt: BeltSettings, tower: TowerSettings | None) -> Safeguards:

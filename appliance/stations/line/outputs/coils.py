@@ -9,7 +9,7 @@ import queue
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -340,7 +340,9 @@ class CoilsSettings(ModuleSettings, ActuatorSettings):
             )
         return lines
 
-    def open(self, belt: BeltSettings, tower: TowerSettings | None) -> "CoilsOutput":
+    def open(
+        self, belt: BeltSettings, tower: TowerSettings | None, distances_mm: Collection[float] = ()
+    ) -> "CoilsOutput":
         return CoilsOutput(self, belt, tower)
 
     def safeguards(self, belt: BeltSettings, tower: TowerSettings | None) -> Safeguards:

@@ -6,7 +6,7 @@ import secrets
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import closing
 from typing import Literal, NamedTuple
 
@@ -27,6 +27,7 @@ from appliance.stations.line.outputs.actuator import (
     ActuatorSettings,
     require_lane_sensor,
 )
+from appliance.stations.line.outputs.encoder import Encoder
 from firmware_io import serial_protocol as wire
 from firmware_io.controller import STALL_MS
 from firmware_io.conveyor import MAX_PARTS
@@ -83,17 +84,23 @@ class ControllerSession:
     _asked: float
     _linked: bool
 
-    def __init__(self, setup: tuple[int, ...], new_session: Callable[[], int], now: float, belt: BeltSettings) -> None:
+    def __init__(
+        self,
+        setup: tuple[int, ...],
+        new_session: Callable[[], int],
+        now: float,
+        belt: BeltSettings,
+        cameras: Mapping[float, float] | None = None,
+    ) -> None:
+        """`cameras` gives the encoder counts from the photo-eye for each distance in mm."""
         self._setup = setup
         self._new_session = new_session
         self._belt = belt
         fields = dict(zip(wire.SETUP_FIELDS, setup, strict=True))
+        close_mm = belt.gate_mm + belt.part_mm + belt.dwell_mm
         self._to_gate = fields["open_counts"]
-        self._top_speed = self._to_gate / belt.budget_s
+        self._encoder = Encoder(fields["close_counts"] * belt.speed_mm_s / close_mm, cameras or {})
         self._watchdog_s = fields["watchdog_ms"] / 1000
-        self._encoder = 0
-        self._encoder_at = now
-        self._moving = False
         self._passed: deque[_Part] = deque(maxlen=MAX_PARTS)
         self._clock = RemoteClock(samples=4, two_way=True)
         self._decoder = wire.Decoder()
@@ -134,6 +141,7 @@ class ControllerSession:
                 self._take(message, found)
             elif self._linked and message.session == 0:
                 self._clock.restart()
+                self._encoder.restart()
                 self._lose("the I/O controller has been restarted: check its power supply", now, found)
         if fault_reason:
             self._lose(f"the I/O controller's port is closed ({fault_reason}): check its cable", now, found)
@@ -166,7 +174,7 @@ class ControllerSession:
             self._send("BEAT", beat)
 
     def before_gate(self, tag: int, now: float) -> bool:
-        count = self._encoder_by(now)
+        count = self._encoder.most_by(now)
         for part in reversed(self._passed):
             if part.at_gate <= count or part.session != self._session:
                 break
@@ -183,13 +191,9 @@ class ControllerSession:
         self._outbox = bytearray()
         return data
 
-    def _encoder_by(self, at: float) -> float:
-        """The most that it may have counted by then."""
-        return self._encoder + self._moving * self._top_speed * (at - self._encoder_at)
-
     def _end_session(self, now: float, found: list[events.OutputEvent]) -> None:
         """The controller drops the passes of the parts before the gate, and takes no more verdicts for them."""
-        count = self._encoder_by(min(now, self._heard + self._watchdog_s))
+        count = self._encoder.most_by(min(now, self._heard + self._watchdog_s))
         lost = [*(part for part in self._passed if part.at_gate > count), *self._owed]
         found += [events.Spoiled(part.item, NEW_SESSION) for part in lost if part.session == self._session]
         self._begin(now)
@@ -217,19 +221,19 @@ class ControllerSession:
             self._count_to(item - 1, found)
             self._last_item = item
             self._counted = at - slip
-            self._owed.append(_Part(self._session, item, self._encoder_by(at) + self._to_gate))
+            self._encoder.trigger(item, message.fields[0])
+            self._owed.append(_Part(self._session, item, self._encoder.most_by(at) + self._to_gate))
             found.append(events.Trigger(item, at, at + leeway, slip=slip))
         elif message.kind == "SPOILED":
             found.append(events.Spoiled(message.fields[1], CAUSES.get(message.fields[2], "the controller refused it")))
 
     def _status(self, fields: tuple[int, ...], found: list[events.OutputEvent]) -> None:
         ms, last_item, encoder, stop, bin_full, resets, acknowledgements = fields
-        self._moving = encoder != self._encoder
-        self._encoder = encoder
-        self._encoder_at = self._heard
+        reading = self._clock.read(ms / 1000)
+        found += self._encoder.status(encoder, ms, reading, self._heard)
         self._count_to(last_item, found)
         self._last_item = last_item
-        self._counted = self._clock.read(ms / 1000).at - self._clock.slip
+        self._counted = reading.at - reading.slip
         self._report(events.OutputState("", STOPS.get(stop, "the controller stopped the belt"), bool(bin_full)), found)
         before = self._presses
         self._presses = (resets, acknowledgements)
@@ -303,6 +307,7 @@ BITS_PER_S_IDLE = 14_000
 
 
 class ControllerSettings(ActuatorSettings):
+    measures_travel = True
     stall_s = STALL_MS / 1000
 
     type: Literal["controller"]
@@ -342,8 +347,11 @@ class ControllerSettings(ActuatorSettings):
         }
         return tuple(fields[name] for name in wire.SETUP_FIELDS)
 
-    def session(self, belt: BeltSettings, new_number: Callable[[], int], now: float) -> ControllerSession:
-        return ControllerSession(self.setup(belt), new_number, now, belt)
+    def session(
+        self, belt: BeltSettings, new_number: Callable[[], int], now: float, distances_mm: Collection[float] = ()
+    ) -> ControllerSession:
+        cameras = {mm: mm * self.counts_per_mm for mm in distances_mm}
+        return ControllerSession(self.setup(belt), new_number, now, belt, cameras)
 
     def check(self, belt: BeltSettings, tower: TowerSettings | None) -> list[str]:
         counts_per_s = belt.speed_mm_s * self.counts_per_mm
@@ -366,8 +374,10 @@ class ControllerSettings(ActuatorSettings):
             raise ValueError(f"the link must carry {bits_per_s:.0f} bits a second. Raise output.baud above that.")
         return [f"output: I/O controller on {self.device}, following up to {in_flight:.0f} parts"]
 
-    def open(self, belt: BeltSettings, tower: TowerSettings | None) -> "ControllerOutput":
-        return ControllerOutput(self, belt)
+    def open(
+        self, belt: BeltSettings, tower: TowerSettings | None, distances_mm: Collection[float] = ()
+    ) -> "ControllerOutput":
+        return ControllerOutput(self, belt, distances_mm)
 
     def safeguards(self, belt: BeltSettings, tower: TowerSettings | None) -> Safeguards:
         return {"the I/O controller": lambda: _release(self, belt)}
@@ -396,14 +406,16 @@ def _release(settings: ControllerSettings, belt: BeltSettings) -> str:
     return panels[-1].fault_reason
 
 
-def _new_session(settings: ControllerSettings, belt: BeltSettings) -> ControllerSession:
-    return settings.session(belt, lambda: 1 + secrets.randbelow(10**9), time.monotonic())
+def _new_session(
+    settings: ControllerSettings, belt: BeltSettings, distances_mm: Collection[float] = ()
+) -> ControllerSession:
+    return settings.session(belt, lambda: 1 + secrets.randbelow(10**9), time.monotonic(), distances_mm)
 
 
 class ControllerOutput:
-    def __init__(self, settings: ControllerSettings, belt: BeltSettings) -> None:
+    def __init__(self, settings: ControllerSettings, belt: BeltSettings, distances_mm: Collection[float] = ()) -> None:
         self._port = SerialPort(str(settings.device), settings.baud)
-        self._session = _new_session(settings, belt)
+        self._session = _new_session(settings, belt, distances_mm)
         self._lock = threading.Lock()
         self._closed = threading.Event()
 

@@ -5,7 +5,7 @@ import math
 import secrets
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import Literal, Self
 
@@ -47,6 +47,9 @@ class PlcSettings(ActuatorSettings):
     trigger_delay_ms: float = Field(default=20, ge=0, le=5000)
     word_order: Literal["high_first", "low_first"] = "high_first"
     without_job_check: bool = Field(default=False, description="a trigger with Job at 0 is judged by any job")
+    rejects_off_speed: bool = Field(
+        default=False, description="the PLC rejects the parts on a belt that is not at speed"
+    )
 
     @model_validator(mode="after")
     def _names_its_clients(self) -> Self:
@@ -68,8 +71,18 @@ class PlcSettings(ActuatorSettings):
             lines.append("output: at this rate the PLC must write TriggerTime and Clock, or every part will fault")
         return lines
 
-    def open(self, belt: BeltSettings, tower: TowerSettings | None) -> "PlcOutput":
+    def open(
+        self, belt: BeltSettings, tower: TowerSettings | None, distances_mm: Collection[float] = ()
+    ) -> "PlcOutput":
         return PlcOutput(self, belt)
+
+    def require_distance(self, belt: BeltSettings, distance_mm: float) -> None:
+        if distance_mm > belt.pitch_mm and not self.rejects_off_speed:
+            raise ValueError(
+                "if the belt slows or stops, a camera further than belt.pitch_mm from the photo-eye sees another part "
+                "when it is due. Move it nearer, or have the PLC reject each part that does not get there at "
+                "belt.speed_mm_s, and state that with 'rejects_off_speed: true' under 'output'."
+            )
 
     def safeguards(self, belt: BeltSettings, tower: TowerSettings | None) -> Safeguards:
         """A PLC owns its outputs, and sees the station go when its connection does."""

@@ -30,7 +30,6 @@ from appliance.vision.frame_checks import WHITE, Unusable, inspected
 from appliance.vision.jobs import Job
 from appliance.vision.settings import CageViews, Region, WholeViews
 
-ONLY_CAMERA = "main"
 CAPTURES = "captures"
 PICTURE_S = 0.2
 WATCHED_S = 3.0
@@ -54,7 +53,7 @@ class CameraJob:
 
 
 def cameras_of(config: StationFile, job: int) -> dict[str, CameraJob]:
-    return {ONLY_CAMERA: CameraJob(config.camera, config.numbered(job))}
+    return {name: CameraJob(own.camera, own.all_jobs[config.job_number(job)]) for name, own in config.by_camera.items()}
 
 
 class FollowedFile:
@@ -120,9 +119,8 @@ class LiveView:
         if isinstance(message, Status):
             self._status = message
         elif not (message.again or message.sample):
-            result = message.result
-            shot = Shot(message.pixels, message.at, message.job, message.simulated, result.item, result.inspection)
-            self.see(ONLY_CAMERA, shot)
+            for name, own in message.by_camera.items():
+                self.see(name, Shot(own.pixels, own.at, own.job, own.simulated, own.result.item, own.result.inspection))
 
     def see(self, name: str, shot: Shot) -> None:
         camera = self._camera(name)

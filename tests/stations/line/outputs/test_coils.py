@@ -10,7 +10,7 @@ from appliance.io.events import OutputState, Trigger
 from appliance.sim.line.belt import End
 from appliance.sim.line.coils import SECTION
 from appliance.sim.line.device import LineLayout
-from appliance.sim.line.world import World
+from appliance.sim.line.world import CameraPlace, World
 from appliance.stations.line.belt import BeltSettings
 from appliance.stations.line.outputs.coils import CoilsSettings, Levels, TimedGate
 
@@ -123,7 +123,9 @@ class Bench:
 
 def run(items, faults, seed=0, watchdog_s=0.1, rate=200):
     bench = Bench(seed, watchdog_s, rate)
-    world = bench.world = World(LineLayout.for_rate(rate), bench, bench, bench, items, faults, seed, 0)
+    world = bench.world = World(
+        LineLayout.for_rate(rate), bench, {"main": CameraPlace(bench)}, bench, items, faults, seed, 0
+    )
     while not world.done:
         world.belt.advance(world.belt.now + 1)
         world.require_progress()
