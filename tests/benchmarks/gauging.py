@@ -60,7 +60,11 @@ def main():
     print("bias and standard deviation in um, of", ", ".join(DIMENSIONS), "| the same after one pin | faults, CPU ms")
     for _ in range(options.set_ups):
         optics = set_up(random, options.burnt)
-        pin = measure_pin(render(PIN, optics), 8, "bottom", None, not options.cage)
+        try:
+            pin = measure_pin(render(PIN, optics), 8, "bottom", None, not options.cage)
+        except Unusable as error:
+            print(f"the pin was refused: {error}", optics)
+            continue
         pinned = calibrate([pin], (0, 90, 180, 270), (False, True, False, True)).views.model_dump(exclude_unset=True)
         growths = random.uniform(-0.05, 0.05, options.parts)
         parts = [Part(tuple((height, diameter + growth) for height, diameter in CASE)) for growth in growths]

@@ -4,8 +4,10 @@ import json
 
 import pytest
 
+from appliance.journal.image_store import ImageStore
 from appliance.journal.reader import JournalReader, Limits
 from appliance.records import InspectionResult, Result, Verdict
+from appliance.web.mqtt import Outbox
 
 STATION = {
     "dimensions": {"body": {"min_mm": 9.55, "max_mm": 9.7}},
@@ -32,6 +34,12 @@ def test_a_record_has_its_values_and_its_setup_the_limits_of_its_job(gauged):
         assert (first.dimensions, third.dimensions) == ({"body": 9.652}, {})
         assert reader.limits(first.setup) == {"body": Limits(9.55, 9.7)}
         assert reader.limits(second.setup) == {"length": Limits(None, 28.1), "body": Limits(8, 9)}
+
+
+def test_mqtt_sends_them(gauged):
+    with JournalReader(gauged) as reader, ImageStore(gauged, create=True) as store:
+        bodies = [message.body for message in Outbox(reader, store).waiting() if "item" in message.body]
+    assert [body["dimensions"] for body in bodies] == [{"body": 9.652}, {"length": 28.2, "body": 8.5}, {}]
 
 
 def test_the_command_prints_them_in_every_form(gauged, linesift):

@@ -73,7 +73,10 @@ class StandIn:
     def __call__(self, pixels, simulated, watch):
         self._station.inspecting.set()
         self._station.unstuck.wait()
-        return InspectionResult(Verdict.REJECT if self.name == "strict" else Verdict.PASS)
+        return InspectionResult(
+            Verdict.REJECT if self.name == "strict" else Verdict.PASS,
+            dimensions={name: float(len(name)) for name in self.job.dimensions},
+        )
 
     def follow(self, previous):
         pass

@@ -31,6 +31,22 @@ def test_a_job_is_chosen_and_shown_by_its_name(stand_in_line, linesift):
         assert [reader.job_number(job) for job in ("ferrule", "4")] == [3, 4]
 
 
+def test_each_jobs_dimensions_reach_the_output_and_the_journal_with_their_limits(stand_in_line):
+    station = stand_in_line
+    own = {"overall": {"measure": "length", "max_mm": 8}, "rim": {"measure": "step", "zone": [1, 2]}}
+    station.edit(
+        dimensions={"body": {"measure": "diameter", "height_mm": 3}}, jobs={2: CARTRIDGE | {"dimensions": own}}
+    )
+    station.start().part()
+    assert station.output.values_mm == [4] and station.order("job", "2").done
+    station.part()
+    assert station.output.values_mm == [7, 3]
+    first, second = station.stop()
+    assert (first.dimensions, second.dimensions) == ({"body": 4}, {"overall": 7, "rim": 3})
+    with JournalReader(station.folder / "journal.db") as reader:
+        assert reader.limits(second.setup) == {"overall": (None, 8), "rim": (None, None)}
+
+
 @pytest.mark.parametrize(
     ("keys", "said"),
     [

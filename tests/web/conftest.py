@@ -61,9 +61,9 @@ class Station:
         self.live = replace(self.live, **changes)
         self.server.take(replace(self.live, beat=time.monotonic()))
 
-    def judge(self, verdict="pass", *findings, reason="", pixels=None, tag=None, at=None):
+    def judge(self, verdict="pass", *findings, reason="", pixels=None, tag=None, at=None, dimensions=None):
         self.items += 1
-        result = Result(self.items, InspectionResult(Verdict(verdict), reason, findings, 0.5), 40.0)
+        result = Result(self.items, InspectionResult(Verdict(verdict), reason, findings, 0.5, dimensions or {}), 40.0)
         seen = ItemResult(
             self.journal.epoch, result, time.monotonic(), lot=self.live.lot, model="cartridge", pixels=pixels
         )

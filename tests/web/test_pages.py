@@ -63,6 +63,24 @@ def test_the_line_page_follows_the_station_and_keeps_words_as_text(browser, stat
     assert line.orders == [Command(verb="reset", actor=actor), Command(verb="lot", value="L-7", actor=actor)]
 
 
+def test_dimensions_and_the_jobs_name_are_on_the_pages_and_in_the_api(browser, station):
+    line = station()
+    line.journal.use("cartridge", "c0ffee", 2, '{"dimensions": {"body": {}, "length": {}}}', MARKUP)
+    line.show(job=2, job_name=MARKUP)
+    values = {"body": 9.7123, "length": 28.004}
+    line.judge("reject", Finding("body", 1.0, views=()), reason="body at 9.7123 mm is over 9.7", dimensions=values)
+    browser.open(line.address)
+    browser.shows(".facts", MARKUP)
+    browser.shows("#dimensions", "length 28.0040")
+    browser.shows("#dimensions .out", "body 9.7123")
+    browser.shows("#classes", "body")
+    browser.open(f"{line.address}/journal")
+    browser.shows("tbody .out", "body 9.7123")
+    browser.shows("tbody", MARKUP)
+    assert line.client.get("/api/items").json()["items"][0]["dimensions"] == values
+    assert line.client.get("/api/items.csv").text.rstrip().endswith(",9.7123,28.0040")
+
+
 def test_a_challenge_is_started_and_ended_on_a_station_that_has_one(browser, station):
     line = station()
     browser.open(signed_in(line))

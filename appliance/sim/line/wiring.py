@@ -356,7 +356,7 @@ def inspect_whole_frames(settings: dict[str, Any], bundle: Bundle) -> None:
         settings.pop(key, None)
     stated = (views.get("kind"), views.get("sensor", "camera"), settings["subject"]) if isinstance(views, dict) else ()
     if stated != ("whole", origin.sensor, origin.subject):
-        for key in ("outline", "rules"):
+        for key in ("outline", "dimensions", "rules"):
             settings.pop(key, None)
         settings["subject"] = origin.subject
         settings["views"] = {"kind": "whole", "sensor": origin.sensor, "mm_per_px": origin.mm_per_px}

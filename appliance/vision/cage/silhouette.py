@@ -23,7 +23,7 @@ REACH = 10
 LEAST_ROWS = 16
 MEDIAN = 0.0
 """The share of a window with which `running_middle` gives medians."""
-BACKLIT_LEVEL, _SPECK_ROWS = 128, 9
+BACKLIT_LEVEL, _SPECK_ROWS = 80, 9
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,7 +80,8 @@ def _edges(frame: np.ndarray, start: int, end: int, background: float, contrast:
     borders = np.concatenate([frame[:, start + 1], frame[:, end - 2], frame[1, start:end], frame[-2, start:end]])
     levels = np.sort(borders[: len(borders) // 16 * 16].reshape(-1, 16))[:, 8]
     unevenness = np.sort(np.abs(levels - background))[-len(levels) // 20]
-    edges = row_edges(frame, start, end, background, max(contrast, int(2 * unevenness)))
+    allowed = min(2 * unevenness, background / 3)  # More than that is a part on the border.
+    edges = row_edges(frame, start, end, background, max(contrast, int(allowed)))
     outward = np.where(edges[0] < edges[1], edges * [[-1], [1]], np.nan)
     usual = running_middle(outward, 2 * _SPECK_ROWS + 1, MEDIAN)
     juts = outward - usual > REACH / 2

@@ -33,7 +33,7 @@ _FAINT, _FAINT_STEP, _FAINT_PX = 0.4, 0.9, 5
 differs by _FAINT_STEP within _FAINT_PX."""
 _FADED_SPREAD = 0.1
 _BACKLIT_SHARE = 0.8
-"""On a backlight, the pin is what is darker than this share of the way from the darkest level to the corners'."""
+"""On a backlight, the pin is darker than this share of the way from the darkest level to the dimmest corner's."""
 _LEAST_RATIO = 1.3
 """Of two pins' diameters. Pins that are more alike cannot tell an error of scale from one of the edges."""
 BURNT = "the backlight is burnt out, which makes dimensions less exact. Lower the exposure until it is near level 230."
@@ -165,17 +165,19 @@ def _likely_base(boxes: np.ndarray) -> str:
 
 def _pins(frame: np.ndarray, one_view: bool) -> np.ndarray:
     """Rows of x, y, width, height, from left to right."""
-    background = np.median(frame[[0, 1, -2, -1]].T[[0, 1, -2, -1]])
+    ends = (slice(8), slice(-8, None))
+    corners = [np.median(frame[rows, columns]) for rows in ends for columns in ends]
+    background = np.median(corners)
     smooth = cv2.blur(frame, (3, 3))
-    if background >= BACKLIT_LEVEL:
-        mask = smooth < _BACKLIT_SHARE * background + (1 - _BACKLIT_SHARE) * smooth.min()
+    if background >= BACKLIT_LEVEL and smooth.min() < background / 2:
+        mask = smooth < _BACKLIT_SHARE * min(corners) + (1 - _BACKLIT_SHARE) * smooth.min()
     else:
         mask = cv2.absdiff(smooth, np.full_like(frame, background)) > CONTRAST
     stats = cv2.connectedComponentsWithStats(mask.view(np.uint8))[2][1:]
     large = stats[stats[:, cv2.CC_STAT_AREA] > frame.size / 1000]
     if one_view and len(large):
         large = _joined(large, 1)
-    elif len(large) > VIEWS and len(large) % VIEWS == 0:
+    elif len(large) > VIEWS:
         large = _joined(large, VIEWS)
     if len(large) not in (1, VIEWS):
         raise Unusable(

@@ -18,7 +18,7 @@ from appliance.vision.frame_checks import Unusable
 from appliance.vision.settings import CONTRAST
 
 HALF = 6
-"""Pixels of a profile on either side of its steepest step."""
+"""Pixels of a profile on either side of its step."""
 USUAL_GAMMA = 2.2
 _CORE, _NEAR, _FAR = 1.5, 2.0, 4.0
 """From the edge, in pixels: the window that is balanced, and the start and end of those that give the two levels."""
@@ -274,7 +274,7 @@ def _gather(
     darkward: np.ndarray,
     reach: int,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The profile round the outermost strong step near each guess. It is all zeros where that leaves the frame."""
+    """The profile round the outermost strong step near each guess, or zeros where that leaves the frame."""
     profiles = np.zeros((*numbers.shape, 2 * HALF), np.uint8)
     centres = guesses.copy()
     count, length = frame.shape[::-1] if columns else frame.shape
@@ -294,9 +294,13 @@ def _gather(
                 at = HALF + i
                 falls[i] = sign * (line[at - 2] + 2 * line[at - 1] - 2 * line[at] - line[at + 1])
                 steepest = max(steepest, falls[i])
-            best = 0
-            while best < 2 * reach and (2 * falls[best] < steepest or falls[best + 1] > falls[best]):
-                best += 1
+            first = 0
+            while first < 2 * reach and 2 * falls[first] < steepest:
+                first += 1
+            last = first
+            while last < 2 * reach and 2 * falls[last + 1] >= steepest:
+                last += 1
+            best = (first + last + (falls[last] > falls[first])) // 2
             centres[edge, k] = centre = guess + way * (best - reach)
             if HALF <= centre <= length - HALF:
                 for i in range(2 * HALF):

@@ -16,6 +16,7 @@ _ALIKE = 0.01
 """The share by which opposite views may differ. Past it, the wider has dirt on it."""
 _LEAST_STEP_PX, _CROSSING_PX, _STEEP = 2.0, 3.0, 1.0
 """Of radius: the least step, and how far either side of its middle its slope is taken. Then the slope of a face."""
+_BEARING_PX = 64
 _TURN = np.linspace(0, 2 * np.pi, 360, endpoint=False)
 
 
@@ -36,7 +37,7 @@ def measure(part: Part, dimension: Dimension) -> float:
         case "step":
             return _step(part, _within(part, dimension.zone), dimension.diameter_mm)
         case "runout":
-            return _runout(_at(part, height), _within(part, dimension.datum))
+            return _runout(_at(part, height), _bearings(part, dimension.datum))
 
 
 def _at(part: Part, height: float) -> Sections:
@@ -48,7 +49,7 @@ def _at(part: Part, height: float) -> Sections:
     return sections
 
 
-def _within(part: Part, zone: Zone | None) -> Sections:
+def _on_part(part: Part, zone: Zone | None) -> tuple[float, float]:
     """A zone may reach past an end, as the rules' zones do, but most of it must lie on the part."""
     assert isinstance(zone, tuple)
     clear = NARROW_PX * part.mm_per_px
@@ -56,7 +57,20 @@ def _within(part: Part, zone: Zone | None) -> Sections:
     high = min(zone[1], part.length - clear) if zone[1] > part.rough_length - 4 * clear else zone[1]
     if 2 * (high - low) < zone[1] - zone[0]:
         raise Unusable(f"most of the zone is off the part, which is {part.rough_length:.1f} mm long")
-    sections = part.sections(low, high)
+    return low, high
+
+
+def _bearings(part: Part, datum: Zone | None) -> list[Sections]:
+    """A datum's two ends, on which it would turn in V-blocks, or all of a short one."""
+    low, high = _on_part(part, datum)
+    width = _BEARING_PX * part.mm_per_px
+    if high - low < 3 * width:
+        return [part.sections(low, high)]
+    return [part.sections(low, low + width), part.sections(high - width, high)]
+
+
+def _within(part: Part, zone: Zone | None) -> Sections:
+    sections = part.sections(*_on_part(part, zone))
     hidden = np.isnan(_diameters(sections)).any(0)
     if len(runs_of(hidden, _LONGEST_GAP_PX)) or 2 * hidden.sum() > len(hidden):
         start, end = max(runs_of(hidden, 1), key=np.ptp)
@@ -94,14 +108,15 @@ def _step(part: Part, sections: Sections, diameter: float | None) -> float:
     return part.face_height(heights[[before, after]].mean(), across, outer, facing)
 
 
-def _runout(section: Sections, datum: Sections) -> float:
+def _runout(section: Sections, bearings: list[Sections]) -> float:
     """What an indicator on this section would show in one turn about the datum's axis."""
     offsets = np.empty(len(section.centres))
-    for view, centres in enumerate(datum.centres):
+    heights = np.hstack([each.heights for each in bearings])
+    for view, centres in enumerate(np.hstack([each.centres for each in bearings])):
         seen = np.isfinite(centres)
-        if 2 * seen.sum() <= len(seen) or seen.sum() < 2:
+        if seen.mean() < 0.75 or seen.sum() < 2:
             raise Unusable("the datum's edges do not show in every view")
-        axis = np.polyfit(datum.heights[seen] - section.heights[0], centres[seen], 1)
+        axis = np.polyfit(heights[seen] - section.heights[0], centres[seen], 1)
         offsets[view] = section.centres[view, 0] - axis[1]
     if np.isnan(offsets).any():
         raise Unusable(f"no edge shows at height {section.heights[0]:g}")

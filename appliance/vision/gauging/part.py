@@ -51,6 +51,7 @@ class Part:
     def __init__(self, frame: np.ndarray, silhouette: Silhouette, optics: Optics) -> None:
         self._silhouette = silhouette
         self._optics = optics
+        self._measured: dict[tuple[float, float], Sections] = {}
         self._lean = silhouette.lean[:, None]
         self._secant = np.hypot(1, self._lean)
         self._x0, self._y0 = silhouette.origins.T[:, :, None]
@@ -75,6 +76,11 @@ class Part:
 
     def sections(self, low: float, high: float) -> Sections:
         """At every pixel's height from `low` to `high`, in mm."""
+        if (low, high) not in self._measured:
+            self._measured[low, high] = self._sections(low, high)
+        return self._measured[low, high]
+
+    def _sections(self, low: float, high: float) -> Sections:
         margin = DUST_PX + WINDOW_PX
         count = round((high - low) / self.mm_per_px) + 1
         step = (high - low) / (count - 1) if count > 1 else self.mm_per_px
@@ -211,16 +217,15 @@ def _fit_ends(outward: np.ndarray, across: np.ndarray) -> np.ndarray:
     """Half an ellipse through the middle of each row's contour: its apex or NaN, its bulge, and its radius."""
     typical = running_middle(outward, 9, MEDIAN)
     clean = np.abs(outward - typical) < 0.5
-    contour = np.where(clean, outward, -np.inf)
     peaks = np.fmax.reduce(running_middle(outward, 15, MEDIAN), axis=1)[:, None]
     depth = _MOST_NOD * np.abs(across).max(1, keepdims=True)
     for _ in range(2):
-        face = contour > peaks - depth - 1.5
+        face = outward > peaks - depth - 1.5
         first = np.where(face, across, 1e6).min(1, keepdims=True)
         last = np.where(face, across, -1e6).max(1, keepdims=True)
         radius = np.maximum((last - first + across[:, 1:2] - across[:, :1]) / 2, 1)
         share = (across - (first + last) / 2) / radius
-        used = face & (np.abs(share) < 0.9)
+        used = face & clean & (np.abs(share) < 0.9)
         terms = np.stack([np.ones_like(share), share, np.sqrt(np.maximum(1 - share**2, 0)) - 1], axis=2)
         levels = np.where(used, outward, 0)
         for limit in (0.5, 0.2):

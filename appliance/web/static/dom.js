@@ -41,6 +41,10 @@ export const chip = (verdict) => el("span", { class: `chip ${verdict}` }, verdic
 
 export const grounds = (judged) => judged.reason || judged.findings.map((finding) => finding.label).join(", ");
 
+// A part's dimensions. One that is out of tolerance is also among its findings.
+export const measured = ({ dimensions, findings }) => Object.entries(dimensions).map(([name, mm]) =>
+  el("span", { class: findings.some(({ label }) => label === name) ? "dimension out" : "dimension" }, `${name} `, el("b", {}, number(mm, 4))));
+
 export const keyOf = ({ epoch, item }) => `${epoch}-${item}`;
 
 // What the figures of a status cover.

@@ -1,7 +1,7 @@
 // The journal's search page.
 
 import { get } from "./api.js";
-import { chip, date, el, grounds, keyOf, number } from "./dom.js";
+import { chip, date, el, grounds, keyOf, measured, number } from "./dom.js";
 import { frame } from "./frame.js";
 import { field, listing, period } from "./listing.js";
 import { lotChoice } from "./lots.js";
@@ -65,6 +65,7 @@ const table = listing({
     Item: (row) => (row.kept ? el("a", { href: `/review?item=${keyOf(row)}` }, keyOf(row)) : keyOf(row)),
     Verdict: (row) => [chip(row.verdict), row.sample && ` challenge: ${row.sample}`],
     Reason: grounds,
+    mm: measured,
     Score: (row) => number(row.score, 2),
     ms: (row) => number(row.latency_ms),
     Lot: (row) => row.lot,

@@ -3,7 +3,7 @@
 import { challenge } from "./challenge.js";
 import { classBars, defectMap } from "./charts.js";
 import { askFor } from "./dialog.js";
-import { card, clock, draw, el, periodOf } from "./dom.js";
+import { card, clock, draw, el, keyOf, measured, periodOf } from "./dom.js";
 import { exhibits } from "./exhibits.js";
 import { button, frame, order } from "./frame.js";
 import { askForLot } from "./lots.js";
@@ -11,6 +11,7 @@ import { tiles } from "./tiles.js";
 
 const figures = tiles("parts", "Yield"), rejects = exhibits();
 const classes = el("div", { id: "classes" }), map = el("div", { id: "map" }), fault = el("p", { id: "fault", class: "note" });
+const dimensions = el("p", { id: "dimensions", class: "note" });
 const acknowledge = button("acknowledge", "Acknowledge", () => order("acknowledge"));
 const reset = button("reset", "Lane is clear: reset", () => order("reset"), true);
 let present = "";
@@ -26,7 +27,7 @@ frame({
   buttons: [acknowledge, reset, test.button, lot],
   content: [
     figures.cards,
-    card("exhibits", "Last rejects", rejects.nodes, fault),
+    card("exhibits", "Last rejects", rejects.nodes, dimensions, fault),
     card("classes", "Rejects by class", classes),
     card("places", "Where defects lie", map),
   ],
@@ -42,6 +43,8 @@ frame({
       status.period ? `No rejects ${periodOf(status)}` : "Reading the journal");
     draw(classes, status.classes, classBars);
     draw(map, status.map, defectMap);
+    draw(dimensions, status.latest, (last) =>
+      last && Object.keys(last.dimensions).length > 0 && [`Last part, ${keyOf(last)}, in mm: `, measured(last)]);
     draw(fault, status.faults[0], (last) => last && [el("b", {}, `Last fault, ${clock(last.at)}: `), last.reason]);
   },
 });

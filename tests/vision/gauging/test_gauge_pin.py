@@ -50,6 +50,13 @@ def test_one_pin_calibrates_one_view(gauged, optics, gamma):
     assert (line["verdict"], line["reason"]) == ("fault", "no live bundle")
 
 
+def test_a_pin_that_highlights_split_needs_one_view_said(linesift, tmp_path):
+    write_image(tmp_path / "pin.png", single_frame(pin(5), Optics(front_light=210), np.random.default_rng(2)))
+    words = ("calibrate", tmp_path / "pin.png", "--diameter-mm", 5, "--json")
+    assert "--one-view" in linesift(*words).stderr
+    assert json.loads(linesift(*words, "--one-view").stdout)["mm_per_px"] == pytest.approx(0.03, rel=3e-4)
+
+
 def test_two_pins_take_out_an_edge_that_the_light_has_moved(gauged):
     """Every part shows 40 um thinner than it is, as under a diffuse backlight."""
     random = np.random.default_rng(2)
@@ -61,7 +68,10 @@ def test_two_pins_take_out_an_edge_that_the_light_has_moved(gauged):
 
 def test_a_pin_takes_out_the_differences_between_the_cages_views(gauged):
     random = np.random.default_rng(2)
-    frames = [cage_frame(part, Optics(), random, scales=(1.004, 0.998, 1.006, 0.997)) for part in (pin(4), SLEEVE)]
+    frames = [
+        cage_frame(part, Optics(front_light=200), random, scales=(1.004, 0.998, 1.006, 0.997))
+        for part in (pin(4), SLEEVE)
+    ]
     dimensions = DIMENSIONS | {"oval": {"measure": "ovality", "height_mm": 6}}
     _, line = gauged({4: frames[0]}, frames[1], dimensions, quality={"min_level": 0})
     assert line["dimensions"] == pytest.approx({"body": 5.652, "length": 12, "oval": 0}, abs=0.002)

@@ -167,6 +167,18 @@ def test_a_frame_that_does_not_show_the_edge_gives_no_value(frame, spoil, why):
     assert (result.verdict, result.dimensions) == (Verdict.FAULT, {}) and why in result.reason
 
 
+@pytest.mark.filterwarnings("error")
+def test_any_picture_gives_values_or_says_why_not(frame, random):
+    measure = gauge(ONE).of_frame
+    for _ in range(40):
+        pixels = frame.copy()
+        for _ in range(random.integers(1, 5)):
+            centre, axes = random.integers((60, 40), (260, 470)), random.integers(2, 90, 2)
+            cv2.ellipse(pixels, centre.tolist(), axes.tolist(), 0, 0, 360, int(random.choice([8, 120, 225, 255])), -1)
+        gauged = measure(pixels)
+        assert gauged.values.keys() ^ gauged.unmeasured.keys() == DIMENSIONS.keys()
+
+
 def test_one_view_is_held_to_an_outline_too(frame):
     measure = gauge(ONE, {}, outline={"points_mm": STEPPED}).of_frame
     assert [measure(pixels).misfit for pixels in (frame, frame[::-1])] == ["", "upside-down part"]
