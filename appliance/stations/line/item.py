@@ -11,6 +11,7 @@ FIRED_LATE = (
     "the picture may have been taken after the part had left: the trigger or the frame was held up. "
     "Wire the camera's trigger, or lower the rate"
 )
+FIRED_EARLY = "the picture was taken before the camera was fired for this part: an earlier command to fire came late"
 
 
 @dataclass(slots=True)
@@ -57,8 +58,9 @@ class Item:
     stamped: bool = True
     at_camera: bool = True
     """False while it is on its way to a camera further down the belt."""
+    in_view_from: float = -math.inf
     in_view_until: float | None = None
-    """Only where the station fires the camera."""
+    """Both only where the station fires the camera."""
     after_gap: bool = False
     frame_id: int | None = None
     received: float | None = None
@@ -78,6 +80,8 @@ class Item:
             self.fault(frame.fault_reason)
         elif self.in_view_until is not None and frame.latest > self.in_view_until:
             self.fault(FIRED_LATE)
+        elif frame.latest < self.in_view_from:
+            self.fault(FIRED_EARLY)
         elif self.inspection is None:
             self.pixels = pixels
             self.received = frame.received

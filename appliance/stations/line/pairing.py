@@ -88,7 +88,7 @@ class Pairing:
         """Pairs in a row that their time singles out, and that the count in force does not prove."""
         self._offset: int | None = None
         self._offset_in_doubt = False
-        """Since the last proven pair, a frame has fitted a trigger with another offset."""
+        """Since the last proven pair, a frame has come that does not fit this offset."""
         self._proven_count = 0
         self._learnt = memory.delay_s if memory else None
         self._delays: deque[float] = deque(maxlen=DELAYS)
@@ -250,6 +250,7 @@ class Pairing:
             self.remarks.append(f"frame {frame.id} came twice: check the camera's link")
             return False
         if item.frame_id is not None:
+            self._offset_in_doubt = True
             item.fault(TWO_FRAMES)
             return False
         following = self._items.get(item.count + 1)
@@ -431,7 +432,7 @@ class Pairing:
         for frame in self._waiting:
             if frame.examined or frame.latest > self._last_trigger - self._window:
                 continue
-            frame.examined = True
+            frame.examined = self._offset_in_doubt = True
             before = next((item for item in reversed(self._items.values()) if item.latest < frame.earliest), None)
             if before is None or before.frame_id is not None:
                 continue

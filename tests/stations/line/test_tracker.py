@@ -7,7 +7,7 @@ from appliance.io.events import BadFrame, Trigger
 from appliance.records import Frame, InspectionResult, Verdict
 from appliance.stations.line import pairing as reasons
 from appliance.stations.line.belt import BeltSettings
-from appliance.stations.line.item import FIRED_LATE
+from appliance.stations.line.item import FIRED_EARLY, FIRED_LATE
 from appliance.stations.line.pairing import PairingState
 from appliance.stations.line.tracker import IN_FLIGHT, Tracker
 
@@ -198,6 +198,10 @@ def test_a_source_without_identity_allows_one_item_in_flight(has_identity, secon
 
 def test_a_camera_fired_late_would_see_the_next_part():
     assert outcomes([(0.09, trigger(0, fire=True)), (0.1, frame(1, 1))]) == [FIRED_LATE]
+
+
+def test_a_picture_from_before_the_command_to_fire_is_the_last_parts():
+    assert outcomes([(0.11, trigger(1, fire=True)), (0.12, frame(1, 0, captured=0.095))]) == [FIRED_EARLY]
 
 
 def test_a_picture_that_a_fired_camera_may_have_taken_late_faults():
