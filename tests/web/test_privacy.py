@@ -2,6 +2,7 @@
 
 import base64
 import gzip
+import hashlib
 import io
 import json
 import os
@@ -27,6 +28,7 @@ from appliance.stations.table import load_station
 from tests.web.leaks import Leaks, information
 
 SCANS = 20
+DIGEST = rb"[0-9a-f]{16}"
 SECTIONS = {
     "scanner": {"height": 112, "width": 72, "frequencies": 32, "floor_m": -0.85},
     "timing": {"beam_gap_s": 0.05, "pose_s": 0, "scan_s": 0.3, "verdict_s": 120, "blind_s": 10},
@@ -148,7 +150,12 @@ def test_after_twenty_scans_and_a_crash_no_file_log_or_route_holds_a_body(box, s
     found |= {route: hit for reply, route in replies.items() if (hit := leaks.found(reply))}
     assert not {place: hit for place, hit in found.items() if hit}
     seen = information(b"".join(picture.pixels.tobytes() for picture in pictures))
-    sizes = information(b"".join(inside.values())), information(b"".join(replies))
+    # The journal keeps a digest of each row, to know a replay. Exactly those are discounted.
+    sent = (row for subject in subjects for step in subject.sweep.steps for row in step)
+    digests = {hashlib.sha1(row.samples.tobytes()).hexdigest()[:16].encode() for row in sent}
+    assert len(digests & set(re.findall(DIGEST, b"".join(inside.values())))) > 0.8 * len(digests)
+    kept = re.sub(DIGEST, lambda found: b"" if found[0] in digests else found[0], b"".join(inside.values()))
+    sizes = information(kept), information(b"".join(replies))
     print(f"{len(inside)} files and {len(replies)} replies hold {sizes} bytes; the pictures would take {seen}")
     assert max(sizes) < 2 * seen / len(pictures), "all told, there is room for the pictures of a whole scan"
 
