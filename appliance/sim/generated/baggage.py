@@ -131,7 +131,7 @@ class BaggageModel(Process):
         while self._news and (finishing or self.lane.takes_pictures or isinstance(self._news[0], tuple)):
             news = self._news.popleft()
             if isinstance(news, Appeared):
-                self.lane.picture_appeared(news.name, self._timeline.now, news.backlog)
+                self.lane.picture_appeared(news.name, self._timeline.now, news.backlog, news.resumed)
             else:
                 picture, inspection = news
                 self.lane.inspected(picture.name, picture.stamp, picture.written, inspection, picture.repeated)
@@ -330,6 +330,7 @@ class BaggagePlant(BurstPlant):
         delivered = self._machine.delivered
         burst.file_missed |= bag.number not in delivered
         if bag.sensed or bag.number in self._station.sensed.values():
+            burst.false_edge |= bag.hidden  # Its edge came late, or twice.
             self._lagged = bag.number > 1 and delivered.get(bag.number - 1, math.inf) > bag.came
         elif bag.hidden:
             burst.untraceable = "by a blind sensor"

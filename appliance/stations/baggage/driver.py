@@ -321,8 +321,8 @@ class BaggageDriver:
                 self._deferred.append(message)
         while self._deferred and (finishing or self._lane.takes_pictures or isinstance(self._deferred[0], _Inspected)):
             match self._deferred.popleft():
-                case Appeared(name, backlog):
-                    self._lane.picture_appeared(name, self._clock(), backlog)
+                case Appeared(name, backlog, resumed):
+                    self._lane.picture_appeared(name, self._clock(), backlog, resumed)
                 case _Inspected(picture, inspection) as inspected:
                     self._in_hand = inspected
                     self._lane.inspected(picture.name, picture.stamp, picture.written, inspection, picture.repeated)

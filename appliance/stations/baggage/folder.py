@@ -77,10 +77,11 @@ class Share:
 
 @dataclass(frozen=True, slots=True)
 class Appeared:
-    """`backlog` marks a file that was there at the first look."""
+    """`backlog` marks a file that was there at the first look. A `resumed` one was given up as incomplete before."""
 
     name: str
     backlog: bool
+    resumed: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,6 +105,7 @@ class FolderMemory:
 
     usual_pages: dict[str, int] = field(default_factory=dict)
     digests: tuple[int, ...] = ()
+    given_up: tuple[str, ...] = ()
 
 
 @dataclass(slots=True)
@@ -130,6 +132,7 @@ class FolderWatch:
         self._recent: deque[str] = deque(maxlen=RECENT)
         self._page_counts: deque[int] = deque(maxlen=USUAL)
         self._usual_pages = memory.usual_pages
+        self._given_up = memory.given_up
         self._repeats = Repeats(REMEMBERED_PICTURES, memory.digests)
         self._patience_s = patience_s
         self._inspected = judged
@@ -143,7 +146,7 @@ class FolderWatch:
 
     @property
     def memory(self) -> FolderMemory:
-        return FolderMemory(self._usual_pages, self._repeats.seen)
+        return FolderMemory(self._usual_pages, self._repeats.seen, self._given_up)
 
     def look(self, now: float) -> Iterator[Appeared | Picture]:
         """Raises InputError while the folder cannot be read."""
@@ -159,6 +162,8 @@ class FolderWatch:
         for name, growing in list(self._growing.items()):
             if picture := self._ripe(name, growing, now):
                 del self._growing[name]
+                others = tuple(other for other in self._given_up if other != name)
+                self._given_up = others if picture.pages else (*others, name)[-RECENT:]
                 if picture.stamp is not None:
                     self._done[name] = picture.stamp
                     self._recent.append(name)
@@ -178,7 +183,7 @@ class FolderWatch:
             if name not in self._done and self._inspected(name, stamps[name]):
                 self._done[name] = stamps[name]
             else:
-                fresh.append(Appeared(name, first))
+                fresh.append(Appeared(name, first, name in self._given_up))
         self._listed = listed
         return fresh
 

@@ -301,18 +301,18 @@ class Lane:
         self._waiting = bag
         self._last_came = now
 
-    def picture_appeared(self, name: str, now: float, backlog: bool = False) -> None:
+    def picture_appeared(self, name: str, now: float, backlog: bool = False, resumed: bool = False) -> None:
         """`backlog` is a picture from before the station started. The belt waits until all of those are judged."""
         if backlog:
             self._backlog.add(name)
             self._had_backlog = True
             if name in self._counted_before:
                 self._counted_before.remove(name)
-            elif self._pairing is not None and self._pairing.picture_came(name, now).count is None:
+            elif self._pairing is not None and self._pairing.picture_came(name, now, resumed).count is None:
                 self._doubt_last_bag()
         else:
             self._counted_before = []
-        bag = self._admit(now) if backlog or self._pairing is None else self._pair(self._pairing, name, now)
+        bag = self._admit(now) if backlog or self._pairing is None else self._pair(self._pairing, name, now, resumed)
         bag.name = name
         self._pictured.append(bag)
 
@@ -354,10 +354,10 @@ class Lane:
         for bag in list(self._open.values()):
             self._settle(bag, InspectionResult.fault(STOPPED))
 
-    def _pair(self, pairing: BagPairing, name: str, now: float) -> Bag:
+    def _pair(self, pairing: BagPairing, name: str, now: float, resumed: bool) -> Bag:
         """The bag that waits for this picture, or else a new item that cannot pass."""
         reused_name = name in pairing.names or len(pairing.names) < 2
-        claim = pairing.picture_came(name, now)
+        claim = pairing.picture_came(name, now, resumed)
         bag = self._waiting
         if bag is not None and claim.count == bag.count:
             bag.fault_reason = bag.fault_reason if bag.fault_reason in (CROWDED, BLIND) else claim.fault_reason

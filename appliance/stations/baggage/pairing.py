@@ -22,6 +22,7 @@ BEHIND = (
 )
 RENUMBERED = "this picture's number does not follow the last. It is another file, or the machine's counter jumped."
 STRAY = "no bag was waiting for this picture. It is one too many, or the bag sensor is blind."
+RESUMED = "this file was incomplete, and has changed since. It may still show an earlier bag. Check the share."
 ODD_NAME = "this file is not named like the machine's pictures. Check what else writes to the folder."
 TRUSTED = 3
 """Pictures in a row that make a number a counter."""
@@ -115,7 +116,10 @@ class BagPairing:
             self.miscounted = True
         return self.count
 
-    def picture_came(self, name: str, now: float) -> Claim:
+    def picture_came(self, name: str, now: float, resumed: bool = False) -> Claim:
+        """A `resumed` file was incomplete. Unless its name is due for use again, this may be the rest of it."""
+        if resumed and (name in self.names[-TRUSTED:] or len(set(self.names)) == len(self.names)):
+            return Claim(None, RESUMED)
         claim = self._claim(name, now)
         if claim.count is not None:
             self.lagging = claim.count != self.count or claim.fault_reason == BEHIND
