@@ -6,6 +6,7 @@ import time
 import zipfile
 from contextlib import closing
 from dataclasses import replace
+from datetime import UTC, datetime
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ import yaml
 from appliance.backup import archive
 from appliance.images import write_image
 from appliance.imaging import Scan, load_scan, reference, save_scan
-from appliance.journal.image_store import ImageStore
+from appliance.journal.image_store import ImageStore, KeptImage
 from appliance.journal.image_writer import ImageWriter
 from appliance.journal.reader import JournalReader
 from appliance.journal.writer import Journal
@@ -131,6 +132,22 @@ def test_no_id_repeats_though_the_old_box_goes_on(tmp_path, move, linesift, reco
         assert [kept.frame.exists() for kept in images.search()] == [True] * records
         assert [gap.first for gap in reader.gaps() if gap.epoch == 1] == [2 if records else 1]
         assert sum("restored from a backup or" in gap.reason for gap in reader.gaps()) == 1
+
+
+def test_a_further_cameras_bundle_and_pictures_come_along(tmp_path, move):
+    head = bundle(tmp_path / "elsewhere/head")
+    main = yaml.safe_load(template("line"))
+    camera = {key: main[key] for key in ("subject", "views", "outline")} | {"model": str(head.folder)}
+    station = write_station(tmp_path / "old", cameras={"head": camera | {"camera": {"type": "socket", "port": 5601}}})
+    with boot(station) as journal, ImageStore(journal.path, create=True) as images:
+        frame, _ = images.files(1, 1, 0, "head")
+        facts = (1, 1, datetime.now(UTC), Verdict.PASS, "", None, (), None, 0, "head", 8, 8)
+        images.keep(KeptImage(*facts, frame, (), {}, camera="head"), [b"pixels"])
+    spare, _ = move(station, "--records")
+    shutil.rmtree(head.folder)
+    assert load_bundle(load_station(spare).cameras["head"].model).checksum == head.checksum
+    with ImageStore(spare.with_name("journal.db")) as images:
+        assert images.get(1, 1, "head").frame.read_bytes() == b"pixels"
 
 
 def test_a_station_that_has_never_run_shares_no_id_with_its_copy(tmp_path, move):

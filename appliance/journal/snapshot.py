@@ -41,7 +41,8 @@ def copy_images(journal: Path, copy: Path, take: Callable[[Path], None]) -> None
     auxiliary = Beside.ANNEX.of(journal) / schema.AUXILIARY_FILE
     with ImageStore(journal) as store, _opened(copy, auxiliary) as db:
         store.db.backup(db)
-        kept = db.execute("SELECT id, epoch, item, views FROM images WHERE shelf != ?", (LOOSE,)).fetchall()
+        schema.upgrade(db, auxiliary, schema.AUXILIARY)
+        kept = db.execute("SELECT id, epoch, item, views, camera FROM images WHERE shelf != ?", (LOOSE,)).fetchall()
         with db:
             for row, *which in kept:
                 frame, views = store.files(*which)

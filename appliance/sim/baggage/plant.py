@@ -32,7 +32,8 @@ from appliance.sim.rig import Rig
 from appliance.sim.samples import deal, fresh_copy
 from appliance.sim.scenario import Scenario, schedule
 from appliance.sim.scorecard import GroundTruth, Outcome
-from appliance.stations.baggage.logic import RESET_PRESS_S, BeltTimes
+from appliance.stations.baggage.inputs import RESET_PRESS_S
+from appliance.stations.baggage.logic import BeltTimes
 from appliance.stations.baggage.pairing import BEHIND
 from appliance.stations.baggage.settings import Inputs, Outputs
 from appliance.vision.detect.bundle import Bundle, load_bundle

@@ -27,7 +27,8 @@ from appliance.stations.baggage.folder import (
     FolderWatch,
     Picture,
 )
-from appliance.stations.baggage.logic import SECOND_PICTURE, UNSEEN_WAIT_S, Bag, BeltTimes, Button, Lane
+from appliance.stations.baggage.inputs import Button
+from appliance.stations.baggage.logic import SECOND_PICTURE, UNSEEN_WAIT_S, Bag, BeltTimes, Lane
 from appliance.stations.baggage.pairing import BagPairing
 
 # The threads of the baggage driver in simulated time, round the real lane, pairing, folder watch and decoders.

@@ -27,7 +27,8 @@ from appliance.runtime.recipe import Recipe
 from appliance.runtime.state import SavedState, held_items
 from appliance.runtime.station import TURN_S, Station
 from appliance.stations.baggage.folder import LOOK_LAG_S, MAX_FILES, Appeared, FolderMemory, FolderWatch, Picture, Share
-from appliance.stations.baggage.logic import BLIND, Bag, Button, Lane
+from appliance.stations.baggage.inputs import Button
+from appliance.stations.baggage.logic import BLIND, Bag, Lane
 from appliance.stations.baggage.pairing import BEHIND, BagPairing
 from appliance.stations.baggage.settings import StationFile
 from appliance.stations.images import inspect_image

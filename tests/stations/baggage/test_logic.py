@@ -5,7 +5,8 @@ import pytest
 
 from appliance.records import InspectionResult, Verdict
 from appliance.stations.baggage import logic as baggage
-from appliance.stations.baggage.logic import BeltTimes, Button, Lane
+from appliance.stations.baggage.inputs import Button
+from appliance.stations.baggage.logic import BeltTimes, Lane
 from appliance.stations.baggage.pairing import BEHIND, ODD_NAME, RENUMBERED, BagPairing
 
 CLEAN, GUN = InspectionResult(Verdict.PASS), InspectionResult(Verdict.REJECT, "gun")
