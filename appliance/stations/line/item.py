@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from appliance.io.clock import MEASURED_DRIFT
 from appliance.records import InspectionResult, Verdict
 
 FIRED_LATE = (
@@ -80,7 +81,7 @@ class Item:
             self.fault(frame.fault_reason)
         elif self.in_view_until is not None and frame.latest > self.in_view_until:
             self.fault(FIRED_LATE)
-        elif frame.latest < self.in_view_from:
+        elif frame.latest + MEASURED_DRIFT * (frame.heard - frame.latest) < self.in_view_from:
             self.fault(FIRED_EARLY)
         elif self.inspection is None:
             self.pixels = pixels

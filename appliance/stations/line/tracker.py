@@ -10,7 +10,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from appliance.io.clock import PROMPT_S
 from appliance.io.events import BadFrame, Missed, Reached, Trigger
 from appliance.records import Frame, InspectionResult, Verdict
 from appliance.stations.line.belt import BeltSettings
@@ -21,7 +20,7 @@ from appliance.vision.frame_checks import Repeats, Unusable
 MAX_HELD_FRAMES = 32
 REMEMBERED_FRAMES = 32
 STAMP_S = 0.001
-"""The resolution of a trigger's stamp."""
+"""The coarsest resolution of a frame's stamp."""
 PROOF_SHARE = 0.8
 """How much of the budget a verdict may wait for its frame to be proven."""
 
@@ -221,7 +220,7 @@ class Tracker:
         item.earliest = item.latest = now
         item.slip = 0.0
         item.stamped = True
-        item.in_view_from = max(now - PROMPT_S, item.triggered - STAMP_S) - self._delay
+        item.in_view_from = now - STAMP_S - self._delay
         item.in_view_until = last_chance + self._belt.tolerance_s
         if now > last_chance:
             item.fault(FIRED_LATE)
