@@ -106,6 +106,7 @@ class FolderMemory:
     usual_pages: dict[str, int] = field(default_factory=dict)
     digests: tuple[int, ...] = ()
     given_up: tuple[str, ...] = ()
+    """For each of the latest pictures, its name if it was incomplete, or else a blank."""
 
 
 @dataclass(slots=True)
@@ -162,8 +163,8 @@ class FolderWatch:
         for name, growing in list(self._growing.items()):
             if picture := self._ripe(name, growing, now):
                 del self._growing[name]
-                others = tuple(other for other in self._given_up if other != name)
-                self._given_up = others if picture.pages else (*others, name)[-RECENT:]
+                others = ["" if other == name else other for other in self._given_up]
+                self._given_up = (*others, "" if picture.pages else name)[-RECENT:]
                 if picture.stamp is not None:
                     self._done[name] = picture.stamp
                     self._recent.append(name)

@@ -64,6 +64,19 @@ def test_a_picture_that_came_before_a_restart_is_a_repeat(tmp_path):
     assert repeated == [False, False, True]
 
 
+@pytest.mark.parametrize(("between", "resumed"), [(0, True), (8, False)])
+def test_a_file_that_was_given_up_lately_is_marked_when_it_changes(tmp_path, between, resumed):
+    look = watching(tmp_path)
+    (tmp_path / "7.png").write_bytes(b"\x89PNG")
+    assert "incomplete" in (look(0) + look(2) + look(60))[-1].fault_reason
+    for number in range(between):
+        cv2.imwrite(str(tmp_path / f"other-{number}.png"), PIXELS + number)
+    assert len(look(100) + look(102)) == 2 * between
+    cv2.imwrite(str(tmp_path / "7.png"), ~PIXELS)
+    os.utime(tmp_path / "7.png", ns=(1, 1))
+    assert look(200) == [Appeared("7.png", backlog=False, resumed=resumed)]
+
+
 def test_a_missing_folder_names_the_cure(tmp_path):
     with pytest.raises(InputError, match="share is mounted"):
         watching(tmp_path / "share")(0)
