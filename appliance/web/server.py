@@ -7,7 +7,6 @@ import socket
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -153,7 +152,7 @@ class Server:
             self._status_cache.hear(news)
         elif not news.sample:
             for_setup_only = self._setup and news.result.inspection.verdict is Verdict.PASS
-            self._status_cache.see(replace(news, pixels=None) if for_setup_only else news)
+            self._status_cache.see(news.without_pixels() if for_setup_only else news)
             if not news.again:
                 self._metrics.see(news)
 

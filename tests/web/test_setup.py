@@ -20,6 +20,7 @@ from tests.waiting import wait
 from tests.web.test_pages import MARKUP, signed_in
 
 AREA = {"region": [100, 20, 390, 280], "mask": [[[110, 30], [150, 30], [150, 60]]]}
+HEAD = {"camera": {"type": "socket", "port": 5601}, "subject": "head", "views": "whole"}
 
 
 def part(number):
@@ -154,6 +155,30 @@ def test_a_held_frame_is_saved_and_only_the_last_capture_is_undone(line):
     assert "1 frames" in line.post("capture/undo").text and line.post("capture/undo").status_code == 400
     (file,) = (line.captures / "trial/bad").iterdir()
     assert np.array_equal(read_image(file), part(1))
+
+
+def two_cameras(line, number):
+    seen = replace(line.judge(), at=time.monotonic())
+    cameras = {"main": replace(seen, pixels=part(number)), "head": replace(seen, pixels=part(number)[:200, 150:])}
+    line.server.take(replace(seen, cameras=cameras))
+
+
+def test_each_camera_has_its_own_picture_area_and_folder(line):
+    line.edit(cameras={"head": HEAD})
+    line.post("area", camera="head", region=[0, 0, 200, 190])
+    line.post("capture", sorting="good")
+    two_cameras(line, 1)
+    wait(lambda: not line.look(camera="head")["capture"]["running"] and not line.look()["capture"]["running"])
+    main, head = line.look(), line.look(camera="head")
+    assert (main["frame"]["width"], head["frame"]["width"]) == (400, 250)
+    assert (main["area"]["region"], head["area"]["region"]) == (None, [0, 0, 200, 190])
+    assert line.client.get("/api/status").json()["latest"]["picture"] is None
+    line.post("capture", sorting="bad", camera="head")
+    two_cameras(line, 2)
+    assert "1 frames" in line.post("capture/undo", camera="head").text
+    saved = {str(file.relative_to(line.captures)) for file in line.captures.rglob("*.bmp")}
+    assert saved == {"M6-washer/good/000001.bmp", "M6-washer-head/good/000001.bmp"}
+    assert "2 frames" in line.post("capture/undo").text
 
 
 def test_limits_and_mistakes_are_refused_before_anything_is_saved(line, monkeypatch):

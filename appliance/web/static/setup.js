@@ -71,14 +71,14 @@ function capture(sorting) {
 
 async function undo() {
   const { saved, sorting } = shown.capture;
-  if (await ask("Delete the last capture?", el("p", {}, `It saved ${saved} frames as ${sorting}.`))) await act("capture/undo", { camera: capturing() });
+  if (await ask("Delete the last capture?", el("p", {}, `It saved ${saved} frames as ${sorting}.`, shown.cameras.length > 1 && " If it was on every camera, all their frames are deleted."))) await act("capture/undo", { camera: shown.camera });
 }
 
 // A double click is one click.
 const once = (action) => (event) => event.detail < 2 && action();
 const good = plain("good", "Good", once(() => capture("good")), { class: "pass" });
 const bad = plain("bad", "Bad", once(() => capture("bad")), { class: "reject" });
-const stop = plain("stop", "Stop", () => act("capture/stop", { camera: capturing() }), { hidden: true });
+const stop = plain("stop", "Stop", () => act("capture/stop", { camera: shown.camera }), { hidden: true });
 const undoing = plain("undo", "Delete the last capture", undo, { hidden: true });
 const noRegion = plain("no-region", "Clear the region", () => saveArea({ ...shown.area, region: null }));
 const noMask = plain("no-mask", "Remove the last mask", () => saveArea({ ...shown.area, mask: shown.area.mask.slice(0, -1) }));

@@ -19,6 +19,7 @@ import numpy as np
 from appliance.errors import InputError
 from appliance.io.cameras.source import SourceSettings
 from appliance.messages import ItemResult, Status
+from appliance.records import MAIN_CAMERA
 from appliance.runtime.overrides import in_force
 from appliance.settings import load_yaml
 from appliance.stations.line.settings import StationFile
@@ -98,6 +99,8 @@ class _Camera:
     rests_until: float = 0.0
     peak: float = 0.0
     capture: Capture | None = None
+    begun_with: tuple[Capture, ...] = ()
+    """Every camera's capture of the same request. They are stopped and undone together."""
 
 
 class LiveView:
@@ -190,9 +193,9 @@ class LiveView:
         folder.save_area(area)
         return f"{folder.path} now has {'a' if area.region else 'no'} region and {len(area.mask)} masked areas"
 
-    def capture(self, names: list[str], folder_name: str, sorting: Sorting, parts: int, number: int | None) -> str:
+    def capture(self, asked: str, folder_name: str, sorting: Sorting, parts: int, number: int | None) -> str:
         """Of the next parts, or of the frame that was shown with this `number`. No name means every camera."""
-        names = [self._known(name) for name in names] or list(self._jobs())
+        names = [self._known(asked)] if asked else list(self._jobs())
         shot = None if number is None else self._shown(names[0], number).shot
         if shot and (len(names) > 1 or shot.job != self._status.job):
             raise InputError("a frame that was shown can be saved only for its own camera and job.")
@@ -203,27 +206,28 @@ class LiveView:
             if shot:
                 capture.add(shot)
             self._camera(name).capture = capture
+            self._camera(name).begun_with = tuple(captures.values())
         what = "the frame on show is" if shot else "the next part is" if parts == 1 else f"the next {parts} parts are"
         return f"{what} saved as {sorting} in {', '.join(each.progress().folder for each in captures.values())}"
 
-    def stop_captures(self, names: list[str]) -> str:
-        for capture in self._last_captures(names):
+    def stop_captures(self, name: str) -> str:
+        for capture in self._last_captures(name):
             capture.stop("it was stopped")
         return "the capture is stopped"
 
-    def undo_captures(self, names: list[str]) -> str:
-        captures = self._last_captures(names)
+    def undo_captures(self, name: str) -> str:
+        captures = self._last_captures(name)
         deleted = sum(capture.undo() for capture in captures)
         for camera in list(self._cameras.values()):
             if camera.capture in captures:
                 camera.capture = None
         return f"the last capture is deleted: {deleted} frames"
 
-    def _last_captures(self, names: list[str]) -> list[Capture]:
-        cameras = (self._camera(self._known(name)) for name in names or self._jobs())
-        if not (captures := [camera.capture for camera in cameras if camera.capture]):
-            raise InputError("there is no such capture.")
-        return captures
+    def _last_captures(self, name: str) -> tuple[Capture, ...]:
+        camera = self._camera(self._known(name))
+        if camera.capture is None:
+            raise InputError("this camera has made no capture.")
+        return camera.begun_with
 
     def _open_capture(self, name: str, folder_name: str, sorting: Sorting, parts: int) -> Capture:
         folder = self._folder(folder_name, name)
@@ -285,8 +289,9 @@ class LiveView:
         return re.sub(r"\W+", "-", subject).strip("-")[:48] or "parts"
 
     def _folder(self, folder_name: str, name: str) -> CaptureFolder:
-        path = self._captures / (folder_name or self._usual_folder())
-        return CaptureFolder(path / name if len(self._jobs()) > 1 else path)
+        """A further camera's lies beside the first one's. Inside it, its frames would be taught with those."""
+        suffix = "" if name == MAIN_CAMERA else f"-{name}"
+        return CaptureFolder(self._captures / f"{folder_name or self._usual_folder()}{suffix}")
 
     def _area(self, folder: CaptureFolder, name: str) -> WholeViews | None:
         """The one drawn for this folder, or else the one that the station uses. The cage has none."""

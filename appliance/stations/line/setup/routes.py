@@ -56,10 +56,6 @@ class _Picture(Settings):
 class _OfCamera(Signed):
     camera: _CameraName = ""
 
-    @property
-    def cameras(self) -> list[str]:
-        return [self.camera] if self.camera else []
-
 
 class _Area(_OfCamera):
     folder: _FolderName = ""
@@ -142,18 +138,18 @@ class SetupRoutes:
     async def _capture(self, request: Request) -> Response:
         asked = await body(request, _Capture)
         return await self._do(
-            lambda live: live.capture(asked.cameras, asked.folder, asked.sorting, asked.parts, asked.frame),
+            lambda live: live.capture(asked.camera, asked.folder, asked.sorting, asked.parts, asked.frame),
             asked,
             request,
         )
 
     async def _stop(self, request: Request) -> Response:
         asked = await body(request, _OfCamera)
-        return await self._do(lambda live: live.stop_captures(asked.cameras), asked, request)
+        return await self._do(lambda live: live.stop_captures(asked.camera), asked, request)
 
     async def _undo(self, request: Request) -> Response:
         asked = await body(request, _OfCamera)
-        return await self._do(lambda live: live.undo_captures(asked.cameras), asked, request)
+        return await self._do(lambda live: live.undo_captures(asked.camera), asked, request)
 
     async def _do(self, action: Callable[["LiveView"], str], asked: Signed, request: Request) -> Response:
         """What is captured decides what a bundle will take for good, so the audit trail has each step."""
