@@ -16,6 +16,7 @@ from appliance.sim.generated.campaign import CampaignReport, Tell
 from appliance.sim.generated.simulated_time import Fault, draw_burst
 from appliance.sim.line import world
 from appliance.sim.line.belt import BeltPart, End
+from appliance.sim.line.camera import UNPLUGGED_S
 from appliance.sim.line.device import LineLayout
 from appliance.sim.line.model_station import ModelStation
 from appliance.sim.line.simulated_time import WIRES, PlcWires, SerialWires
@@ -208,10 +209,13 @@ class Checker:
         travel_s = self._line.belt.layout.bin_mm / self._line.belt.layout.speed_mm_s
         stops = self._line.belt.stops
         held: set[int] = set()
+        struck = -math.inf
         for part in self._line.parts:
             at = part.triggered
             record = self._records.get(part.number)
-            if at is None or part.ended is None or part.fault:
+            if at is not None and part.fault:  # A stopped belt can bring its fault long after the burst.
+                struck = at + UNPLUGGED_S
+            if at is None or part.ended is None or at < struck + self.recovery_s:
                 continue
             begun = bisect.bisect(starts, at + travel_s)
             before = self.bursts[:begun]
