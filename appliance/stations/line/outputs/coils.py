@@ -126,7 +126,7 @@ class TimedGate:
             self._was_blind(since, heard)
         if heard - since > self._link.steady_s and self._at_speed < math.inf:
             self._halt(UNWATCHED if self._to_lane else "")
-        if not levels.at_speed and heard >= self._at_speed:
+        if not levels.at_speed and asked >= self._at_speed:
             self._halt(SLOWED)
         elif not levels.at_speed:
             self._at_speed = math.inf
