@@ -27,4 +27,4 @@ def test_modbus_faults_let_nothing_escape(linesift):
     assert done.exit_code == 0, done.output
     card = json.loads(done.stdout)
     assert (card["escapes"], card["unaccounted"], len(card["injected"])) == (0, 0, 3)
-    assert card["passed"] >= 7 and card["faults"] >= 3  # More than the five parts before the first fault.
+    assert card["passed"] >= 8 and card["faults"] >= 3  # At most five before the first fault, and 11 after the last.

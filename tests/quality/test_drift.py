@@ -147,3 +147,20 @@ def test_a_fogging_lens_warns_while_parts_still_pass_and_then_passes_none(runnin
     assert levels == sorted(levels) and levels.index(1) > LEARN + 10
     assert sum(inspection.verdict is Verdict.PASS for level, inspection in seen if level == 1) > 20
     assert all(inspection.reason.startswith("drift: focus") for level, inspection in seen if level == 2)
+
+
+def test_each_camera_has_its_own_baseline(running):
+    def see(station, camera, count, lamp):
+        watch = station.drift.watch(0, station.judges[0], camera)
+        return [watch((SCENE * lamp).astype(np.uint8), None, GOOD, False) for _ in range(count)][-1]
+
+    with running() as station:
+        station.drift.load([0], ["main", "head"])
+        assert see(station, "main", LEARN + 10, 0.6) == see(station, "head", LEARN + 10, 1) == GOOD
+        assert see(station, "head", 2 * WINDOW, 0.6).verdict is Verdict.FAULT and see(station, "main", 1, 0.6) == GOOD
+    with running() as station:
+        station.drift.load([0], ["main", "head"])
+        assert station.drift.fault_reason(0).endswith("(camera head)")
+        assert station.drift.report(0).gauges["drift_head_brightness"] == pytest.approx(0.6, abs=0.02)
+        station.drift.recommission(0)
+        assert not station.drift.fault_reason(0)

@@ -252,3 +252,15 @@ def test_a_client_cannot_write_a_result_and_a_port_in_use_is_refused(served, cap
     assert "write registers 110 to 110" in caplog.text and "read registers 100 to 112" in caplog.text
     with pytest.raises(InputError, match=r"output\.port"):
         PlcOutput(settings, BELT)
+
+
+@pytest.mark.parametrize(("alarms", "waiting"), [((), [True, False]), (("the bin is full",), [True, True])])
+def test_a_pass_is_before_the_gate_until_the_belt_has_carried_it_there(alarms, waiting):
+    plc = Plc()
+    plc.inspect(1, Verdict.PASS)
+    assert list(plc.drain()) == [(1, 1)]
+    seen = []
+    for now in (1, 2 * BELT.budget_s):
+        plc.station.show(events.LineStatus(0, "", alarms), now)
+        seen.append(plc.station.before_gate(1, now))
+    assert seen == waiting
