@@ -15,7 +15,7 @@ def test_no_promise_is_broken(station):
     assert report.passed > report.items / 2 and report.faults > 100
 
 
-@pytest.mark.parametrize("seed", [1030, 1045, 1056, 1065, 1067, 1119, 1378, 1429, 2561, 30096])
+@pytest.mark.parametrize("seed", [1030, 1045, 1056, 1065, 1067, 1119, 1378, 1429, 2561, 30096, 50027, 50036])
 def test_baggage_seeds_that_once_failed(seed):
     report = run_seeds("baggage", [seed])
     assert not report.breaches and not report.excused

@@ -59,6 +59,8 @@ class Bag:
     name: str | None = None
     reused_name: bool = False
     paired_by_order: bool = False
+    came_unseen: bool = False
+    """It came while the sensor was unread, so a file that seems to follow it may have come before it."""
     stamp: int | None = None
     written: float | None = None
     fault_reason: str = ""
@@ -101,7 +103,7 @@ class Lane:
         self._pictured: list[Bag] = []
         self._last_paired: Bag | None = None
         self._backlog: set[str] = set()
-        self._had_backlog = False
+        self._had_stray_backlog = False
         self._travel = 0.0
         self._travel_unsure = False
         """Since the last bag came, the module was out of reach, and may have stopped the belt."""
@@ -205,13 +207,13 @@ class Lane:
                 self._pairing.miscounted |= self._lagged_when_read
                 self._unseen_since = now
             self._last_came = now
-        self._unread = False
         if blocked and self._blocked is False:
             self.advance(now, fault_reason)
             self.bag_came(now)
         elif blocked and self._blocked is None and not self.in_doubt:
             self.bag_came(now)
             self._found_at_start = self._waiting
+        self._unread = False
         if blind:
             self._doubt_waiting_bag()
         if self._straps.ended(asked, now, blocked):
@@ -231,13 +233,14 @@ class Lane:
     def bag_came(self, now: float) -> None:
         assert self._pairing is not None
         self._doubt_reused_names()
-        self._travel_unsure = False
+        self._travel_unsure = self._unread
         ahead = self._waiting
         if ahead is not None:
             self._settle(ahead, InspectionResult.fault(CROWDED))
         bag = self._admit(now)
         bag.fault_reason = CROWDED if ahead is not None else BEHIND if self.in_doubt else ""
         bag.count = self._pairing.bag_came(now)
+        bag.came_unseen = self._unread
         self._waiting = bag
         self._last_came = now
 
@@ -245,10 +248,10 @@ class Lane:
         """`backlog` is a picture from before the station started. The belt waits until all of those are judged."""
         if backlog:
             self._backlog.add(name)
-            self._had_backlog = True
             if name in self._counted_before:
                 self._counted_before.remove(name)
             elif self._pairing is not None and self._pairing.picture_came(name, now, resumed).count is None:
+                self._had_stray_backlog = True
                 self._doubt_last_bag()
         else:
             self._counted_before = []
@@ -302,6 +305,8 @@ class Lane:
         if bag is not None and claim.count == bag.count:
             bag.fault_reason = bag.fault_reason if bag.fault_reason in (CROWDED, BLIND) else claim.fault_reason
             bag.paired_by_order = not claim.numbered
+            if bag.came_unseen and bag.paired_by_order:
+                self._doubt_last_bag()
             bag.reused_name = reused_name
             self._waiting = None
             self._last_paired = bag
@@ -356,7 +361,7 @@ class Lane:
         self._open.pop(bag.item, None)
         if bag is self._waiting:
             self._waiting = None
-            if bag is self._found_at_start and self._had_backlog and self._pairing is not None:
+            if bag is self._found_at_start and self._had_stray_backlog and self._pairing is not None:
                 self._pairing.write_off(bag.count or 0)  # Its picture may have come before the start.
         bag.inspection = inspection
         if inspection.verdict is not Verdict.PASS:

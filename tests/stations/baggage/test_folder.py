@@ -74,7 +74,7 @@ def test_a_file_that_was_given_up_lately_is_marked_when_it_changes(tmp_path, bet
     assert len(look(100) + look(102)) == 2 * between
     cv2.imwrite(str(tmp_path / "7.png"), ~PIXELS)
     os.utime(tmp_path / "7.png", ns=(1, 1))
-    assert look(200) == [Appeared("7.png", backlog=False, resumed=resumed)]
+    assert look(200) + look(200) == [Appeared("7.png", backlog=False, resumed=resumed)]
 
 
 def test_a_missing_folder_names_the_cure(tmp_path):
