@@ -225,15 +225,21 @@ class Store:
         file = Beside.EPOCH.of(self._path)
         write_whole(file, b"%d\n" % self.epoch, 0o644)
         with self._db:
-            _note_epoch_file(self._db, _changed_ns(file), now)
+            _note_epoch_file(self._db, _changed_ns(file), now, _identity(file) if file.stat().st_uid == 0 else None)
 
     def _is_copy(self) -> bool:
         """Whether the journal or its epoch file is not the one that the last start left.
 
         Any copy can have the same contents and dates, but the kernel alone sets the time of a file's last change.
+        That time also changes when the service is given a file that root wrote, as after `setup` or `io`.
         """
         noted = self._db.execute("SELECT data FROM memos WHERE kind = 'epoch' AND key = ''").fetchone()
-        return noted is not None and json.loads(noted[0])["changed_ns"] != _changed_ns(Beside.EPOCH.of(self._path))
+        if noted is None:
+            return False
+        note = json.loads(noted[0])
+        file = Beside.EPOCH.of(self._path)
+        handed_over = file.exists() and file.stat().st_uid != 0 and note.get("written_by_root") == _identity(file)
+        return note["changed_ns"] != _changed_ns(file) and not handed_over
 
     def _skip_rows(self, rows: int) -> None:
         """MQTT's subscribers know records by their row numbers, so those must not recur either."""
@@ -327,8 +333,16 @@ def mark_as_copy(db: sqlite3.Connection) -> None:
     _note_epoch_file(db, -1, 0)
 
 
-def _note_epoch_file(db: sqlite3.Connection, changed_ns: int | None, now: int) -> None:
-    db.execute("INSERT OR REPLACE INTO memos VALUES ('epoch', '', ?, ?)", (now, to_json({"changed_ns": changed_ns})))
+def _note_epoch_file(
+    db: sqlite3.Connection, changed_ns: int | None, now: int, by_root: list[int] | None = None
+) -> None:
+    note = to_json({"changed_ns": changed_ns, "written_by_root": by_root})
+    db.execute("INSERT OR REPLACE INTO memos VALUES ('epoch', '', ?, ?)", (now, note))
+
+
+def _identity(file: Path) -> list[int]:
+    """What a change of owner leaves as it was."""
+    return [file.stat().st_ino, file.stat().st_mtime_ns]
 
 
 def _changed_ns(file: Path) -> int | None:

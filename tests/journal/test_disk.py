@@ -1,6 +1,7 @@
 """What people and failing disks do to a journal's files."""
 
 import json
+import os
 import shutil
 import sqlite3
 import subprocess
@@ -229,3 +230,15 @@ def test_the_default_size_grows_when_a_full_disk_is_cleared_and_never_shrinks(pa
             store.prune(settings, 0)
             sizes += db.execute("SELECT default_bytes >> 20 FROM retention").fetchone()
     assert sizes == [64, 10_000, 10_000]
+
+
+def test_a_journal_that_root_began_is_no_copy_once_the_service_owns_it(path, start, lacking):
+    if os.geteuid():
+        lacking("only root can give a file away")
+    start().close()
+    os.chown(Beside.EPOCH.of(path), 1234, 1234)
+    with closing(start()) as journal:
+        assert journal.epoch == 2
+    Beside.EPOCH.of(path).touch()
+    with closing(start()) as journal:
+        assert journal.epoch > 1_000_000
