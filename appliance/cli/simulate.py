@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -264,5 +264,8 @@ def stage_command(
             stack.enter_context(booth.staged_booth(config, show, raw or config.calibration is not None, seed, label))
         else:
             raise InputError("a baggage station reads a folder. Copy pictures into it.")
-        if status := subprocess.run(words).returncode:
-            sys.exit(status)
+        with subprocess.Popen(words) as command:
+            with suppress(KeyboardInterrupt):  # The command gets Ctrl-C too, and may need time to end.
+                command.wait()
+            if status := command.wait():
+                sys.exit(status)

@@ -20,7 +20,7 @@ SMALLER = {
         "--frames 50": "--frames 20",
         "--frames 10": "--frames 2",
         "--items 40": "--items 10",
-        "--items 20": "--items 4",
+        "--items 20": "--items 6",
         "--minutes 20": "--steps 4",
         "linesift journal station.yaml --review 1-7 --as reject": SOME_REJECTS,
     },
@@ -66,8 +66,10 @@ def test_from_an_empty_box_to_a_running_line(box):
     counts = ask("journal", "--summary")[0]
     assert counts["pass"] and counts["reject"]
     assert {"challenge passed", "promote", "rollback", "review"} <= {row["kind"] for row in ask("journal", "--events")}
-    assert ask("status")[0]["model"] == "taught-1" and ask("shadow")[0]["candidate"] == "taught-2"
-    assert (box.station("line1").parent / "trained-1/model.onnx").is_file()
+    assert ask("status")[0]["model"] == "taught-1, head-1 (camera head)" and ask("shadow")[0]["candidate"] == "taught-2"
+    assert any(row.get("dimensions") for row in ask("journal"))
+    for made in ("trained-1/model.onnx", "first.html", "spare/golden"):
+        assert (box.station("line1").parent / made).exists()
     box.run("systemctl", "stop", "linesift@line1")
 
 

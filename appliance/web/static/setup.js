@@ -9,6 +9,7 @@ import { viewer } from "./viewer.js";
 
 const EVERY_MS = 250;
 const STALE_S = 2;
+const WAITING = "Waiting for a picture. The first on a new box can take a minute.";
 const HINTS = {
   region: "Drag round all that is to be inspected.",
   mask: "Drag over what is to be ignored, or click its corners and then the first one again.",
@@ -16,6 +17,7 @@ const HINTS = {
 
 const given = new URLSearchParams(location.search);
 let shown = null;
+let firstLook = true;
 let painted = "";
 let saving = Promise.resolve();
 let wake = () => {};
@@ -137,6 +139,7 @@ function drawCaption({ width, height, item, verdict, reason, age }) {
 }
 
 function show() {
+  controls.disabled = false;
   const { frame: seen, area, capture: last } = shown;
   draw(camera, shown.cameras, (names) => names.map((name) => el("option", { selected: name === shown.camera }, name)));
   camera.hidden = everyCamera.node.hidden = shown.cameras.length < 2;
@@ -180,7 +183,10 @@ async function paint() {
 
 // Resolves to what stands in place of the picture, if anything does.
 async function refresh() {
+  controls.disabled ||= !unlocked();
   if (!unlocked()) return "locked";
+  if (firstLook) draw(cover, WAITING);
+  firstLook = false;
   try {
     const saved = saving;
     await saved;
@@ -188,9 +194,12 @@ async function refresh() {
     if (saved !== saving) return ""; // The area has been drawn on since.
     shown = reply;
     show();
-    if (!shown.frame) return "Waiting for a picture";
+    if (!shown.frame) return WAITING;
     await paint();
   } catch (error) {
+    // The folder's name may be the mistake, so it can still be changed.
+    controls.disabled = false;
+    if (!shown) good.disabled = bad.disabled = true;
     if (error.status !== 404) return error.message;
   }
   return "";
@@ -202,8 +211,6 @@ async function follow() {
     if (!document.hidden) {
       const why = await refresh();
       cover.hidden = !why;
-      controls.disabled = why === "locked";
-      if (why && !shown) good.disabled = bad.disabled = true;
       draw(cover, why, (text) => (text === "locked" ? plain("unlock", "Unlock with the operator's token", () => askForToken(true), { class: "primary" }) : text));
     }
     await pause;
