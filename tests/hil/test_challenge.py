@@ -43,7 +43,8 @@ PATIENT_KIOSK = {
 
 
 def open_for_samples(config):
-    return kind_of(config).open_for_samples(config, 0)
+    inspector = kind_of(config).open_for_samples(config, 0)
+    return inspector.cameras["main"] if config.kind == "line" else inspector
 
 
 def retuned(folder, threshold, name="cartridge"):

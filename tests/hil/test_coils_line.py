@@ -9,21 +9,8 @@ pytestmark = pytest.mark.slow
 
 def test_modbus_faults_let_nothing_escape(linesift):
     faults = "modbus-exception@6,modbus-late@13,modbus-drop@20"
-    done = linesift(
-        "hil",
-        "line",
-        "--output",
-        "coils",
-        "--items",
-        26,
-        "--rate",
-        100,
-        "--defect-share",
-        0,
-        "--faults",
-        faults,
-        "--json",
-    )
+    options = ("--items", 34, "--rate", 100, "--defect-share", 0, "--faults", faults)
+    done = linesift("hil", "line", "--output", "coils", *options, "--json")
     assert done.exit_code == 0, done.output
     card = json.loads(done.stdout)
     assert (card["escapes"], card["unaccounted"], len(card["injected"])) == (0, 0, 3)
