@@ -32,7 +32,7 @@ def line(stand_in_line, browser, monkeypatch):
 
 
 def test_a_due_challenge_fails_on_a_missed_sample_and_passes_the_second_time(line, browser):
-    inspector = line.station.recipe.inspectors[0]
+    inspector = line.station.recipe.inspectors[0].cameras["main"]
 
     def send_samples(finds_the_dent):
         browser.click("#challenge")
