@@ -76,7 +76,8 @@ def test_a_part_has_one_record_and_a_camera_that_is_away_ends_ready(station):
 
 def test_a_further_cameras_bundle_is_promoted_kept_through_a_restart_and_rolled_back(station):
     assert station.start().order("promote", station.bundle("strict"), camera="head").done
-    assert station.part() is Verdict.REJECT and station.live.model == "cartridge, strict (camera head)"
+    assert station.part() is Verdict.REJECT
+    wait(lambda: station.live.model == "cartridge, strict (camera head)")
     assert "no camera 'mouth'" in station.order("promote", station.bundle("other"), camera="mouth").text
     station.stop()
     assert station.start().part() is Verdict.REJECT

@@ -71,6 +71,8 @@ class Item:
     doubt: str = ""
     inspection: InspectionResult | None = None
     overdue: bool = False
+    decided: bool = False
+    """Its verdict was ready in time, and may be waiting for other cameras."""
     settled: bool = False
 
     def take(self, frame: Exposure) -> None:

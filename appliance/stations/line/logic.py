@@ -256,6 +256,7 @@ class Line:
             self._note("pause", f"the station did not run for {now - before:.1f} s: it was paused, or starved of CPU")
         for camera in self._states:
             self._expose(camera)
+            self._cameras.trackers[camera].hold(bool(self._alarms or self._panel.stopped), now)
         if self._inspecting_since is None and (work := self._cameras.take_work(now, self._inspect_s)):
             camera, item, pixels = work
             self._inspecting_since = now

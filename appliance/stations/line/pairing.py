@@ -122,6 +122,8 @@ class Pairing:
                 self._doubt = UNPROVEN if self.memory.delay_s is None else self._doubt
 
     def missed(self, now: float) -> None:
+        """Parts may have gone by unheard until now, so the spacing before it shows nothing."""
+        self._run.clear()
         self._last_trigger = now
 
     def trigger(self, item: Item) -> None:
@@ -193,15 +195,15 @@ class Pairing:
             self.memory = replace(self.memory, late_starts=min(late_starts, MAX_LATE_STARTS))
 
     def _feed_ended_late(self, item: Item, frame: Exposure) -> bool:
-        """The last frame of the feed before this pair's came long after the last trigger."""
+        """The last frame of the feed before this pair's did not fit the last trigger."""
         last = self._items.get(item.count - 1)
         return last is not None and self._window <= abs(frame.previous - last.earliest) < self._gap
 
     def _starts_feed_on_time(self, item: Item, frame: Exposure) -> bool:
         """A camera that is a period late seems on time if noise fires it a period before the feed begins."""
-        if not (item.after_gap and frame.after_gap) or self.memory is None:
+        if not (item.after_gap and frame.after_gap) or self.memory is None or self._feed_ended_late(item, frame):
             return False
-        if self.memory.late_starts and not self._feed_ended_late(item, frame):
+        if self.memory.late_starts:
             self.memory = replace(self.memory, late_starts=self.memory.late_starts - 1)
         return not self.memory.late_starts
 

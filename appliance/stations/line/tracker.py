@@ -4,6 +4,7 @@
 - A fault is final, and a pass can still become a fault until it has left.
 """
 
+import math
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
@@ -21,6 +22,8 @@ MAX_HELD_FRAMES = 32
 REMEMBERED_FRAMES = 32
 STAMP_S = 0.001
 """The coarsest resolution of a frame's stamp."""
+STOPPING_S = 0.5
+"""How long before the station hears of it a belt may have been stopped."""
 PROOF_SHARE = 0.8
 """How much of the budget a verdict may wait for its frame to be proven."""
 
@@ -48,6 +51,8 @@ class Tracker:
     ) -> None:
         self._travel_s = distance_mm / belt.speed_mm_s
         self._measured = measured
+        self._last_heard = -math.inf
+        self._held = self._stranded = False
         self._approaching: deque[Item] = deque(maxlen=HISTORY)
         self.last_number = self._count = 0
         self.pairing = Pairing(belt, delay_s, memory if has_identity else None)
@@ -110,6 +115,7 @@ class Tracker:
         if trigger.fire:
             self._fire(item, now)
         if self._travel_s:
+            self._last_heard = now
             item.at_camera = False
             self._approaching.append(item)
         elif self._has_identity:
@@ -123,6 +129,12 @@ class Tracker:
             if self._approaching.popleft() is item:
                 item.slip = event.slip
                 self._arrive(item, event.earliest, event.latest, heard=event.latest)
+
+    def hold(self, held: bool, now: float) -> None:
+        """A stopped belt can leave a part short of the camera. The next frame is that part's, so it is no feed gap."""
+        self._held = held
+        if held and not self._measured and now - self._last_heard < self._travel_s + STOPPING_S:
+            self._stranded = True
 
     def skip(self, missed: Missed, now: float) -> range:
         """Number triggers that were counted and never heard of."""
@@ -177,7 +189,8 @@ class Tracker:
             self._arrive(item, *(at + self._travel_s for at in (item.earliest, item.latest, item.heard)))
         decided = 0
         for item in self._open:
-            if not self._is_decided(item, now):
+            item.decided = item.decided or self._is_decided(item, now)
+            if not item.decided:
                 break
             decided += 1
         self.pairing.forget(now - self._budget)
@@ -208,6 +221,9 @@ class Tracker:
         item.earliest = earliest
         item.latest = latest
         item.heard = heard
+        if self._stranded and not self._held:
+            self._stranded = False
+            self.pairing.missed(earliest)
         self.pairing.trigger(item)
 
     def _newest_first(self) -> Iterator[Item]:

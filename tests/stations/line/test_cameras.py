@@ -33,12 +33,16 @@ def play(timeline, measured=False):
     return actions
 
 
+def frame(number, at):
+    return Frame(number, at, at, np.array([[number]]))
+
+
 def part(number, head_after_s=0.25):
     at = number / 10
     frames = [(at, "main", 10 + number)] + [(at + (head_after_s or 0), "head", 50 + number)] * bool(head_after_s)
     return [
         (at, events.Trigger(number, at, at), "main"),
-        *((taken + 0.001, Frame(id, taken, taken, np.array([[id]])), camera) for taken, camera, id in frames),
+        *((taken + 0.001, frame(id, taken), camera) for taken, camera, id in frames),
     ]
 
 
@@ -58,6 +62,16 @@ def test_with_an_encoder_a_slow_belt_costs_no_part_and_a_stopped_one_says_so():
     *passed, stopped = results(play([*slow, *reached, *part(4, head_after_s=None)], measured=True))
     assert [(each.inspection, each.frames["head"]) for each in passed] == [(GOOD, 51), (GOOD, 52), (GOOD, 53)]
     assert stopped.inspection.reason == f"{NOT_REACHED} (camera head)"
+
+
+def test_a_part_that_a_stop_left_short_of_a_late_camera_does_not_pass_the_next_one():
+    """The head camera is a period late, so with one part stranded both ends of the stop look right."""
+    times = [0.1, 0.2, 0.3, 0.4, 3.0, 3.1, 3.2]
+    timeline = [(0.45, events.OutputState(stopped="stop"), "main"), (2.9, events.OutputState(), "main")]
+    for number, at in enumerate(times, 1):
+        timeline += [(at, event, "main") for event in (events.Trigger(number, at, at), frame(number, at))]
+    timeline += [(at + 0.25, frame(number, at + 0.25), "head") for number, at in enumerate(times[1:], 1)]
+    assert [result.inspection.verdict for result in results(play(timeline))] == [Verdict.FAULT] * 7
 
 
 def test_a_pass_of_several_cameras_is_withdrawn_once():
