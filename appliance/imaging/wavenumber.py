@@ -50,7 +50,7 @@ class WavenumberReconstructor:
         self.geometry = sweep.geometry
         self._sampling = sampling
         self._edge = edge if weights.look else 0.0
-        self.runs = pieces(aperture.shape[0], 3 * LINES if sweep.lines_are_rows else aperture.shape[0])
+        self.runs = _runs(aperture.shape[0]) if sweep.lines_are_rows else [slice(0, aperture.shape[0])]
         self.reason = (
             f"{self.geometry} aperture: {len(sweep.tx)} lines along x at a pitch of {sweep.pitch * 1e3:.3g} mm, "
             f"summed over looks of up to {math.degrees(math.asin(min(look, sampling.sine))):.0f} degrees along x"
@@ -170,6 +170,12 @@ class WavenumberReconstructor:
             kernels.mix(
                 self._inverse(blocks), lattice.cells, weights, columns, lattice.points, 2 * first, 2 * len(slots)
             )
+
+
+def _runs(rows: int) -> list[slice]:
+    """Long runs cost least in all, but a verdict waits for the last, so that one is short."""
+    last = (rows - 1) // LINES * LINES
+    return [*pieces(last, 2 * LINES), slice(last, rows)]
 
 
 def _filters(sampling: Sampling, band: np.ndarray, edge: float, threads: int) -> np.ndarray:
