@@ -62,7 +62,8 @@ class Status:
 
     `step` is a kiosk's state, and `shown` the result on `item` that an operator is asked to look at. `counts` are
     of product since the start, by verdict. `gauges` are keyed by metric name, such as `drift_brightness`. `dropped`
-    counts what each sidecar was too slow to take. `crossings` are of a kiosk's entry beam, since it last scanned.
+    counts what each sidecar was too slow to take. `crossings` are of a kiosk's entry beam, since it last scanned,
+    and `unseen` the parts of a body that its scanner does not wholly cover.
     `stopped` is why a line's output holds the belt, which only a reset at the line ends.
     """
 
@@ -89,6 +90,7 @@ class Status:
     shown: InspectionResult | None = None
     held: tuple[Held, ...] = ()
     crossings: int = 0
+    unseen: tuple[str, ...] = ()
     stopped: str = ""
     gauges: dict[str, float] = field(default_factory=dict)
     dropped: dict[str, int] = field(default_factory=dict)

@@ -118,7 +118,7 @@ def _of_station(station: Path, job: str | None, camera: str) -> tuple["CageViews
 
     config = load_station(station)
     if not hasattr(config, "views"):
-        raise InputError(f"{station}: is a {config.kind} station, which cannot be taught. Use 'linesift train'.")
+        raise InputError(f"{station}: is a {config.kind} station, with no views to teach by. Leave out --station.")
     with naming(station):
         chosen = config.seen_by(camera).numbered(job)
     return chosen.views, {"subject": chosen.subject}

@@ -5,11 +5,15 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from appliance.imaging import reference
-from appliance.imaging.grid import Grid, Span
+from appliance.imaging.grid import Axis, Grid, Span
 from appliance.imaging.scan import Aperture, load_scan
 from appliance.settings import LocalPath, Settings
 
 MIN_POINTS = 16
+MARGIN = 8
+"""Points by which a volume reaches past its scanner's top and sides. They show whether a person does."""
+ROUND_MARGIN, BEHIND_AXIS_M = 16, 0.16
+"""A cylinder's volume is widened by more, and leaves out what lies in the body's shadow."""
 
 
 class GridSettings(Settings):
@@ -49,4 +53,16 @@ class ScannerSettings(Settings):
     def layout(self) -> tuple[Aperture, Grid]:
         rig = reference.rig(self.geometry, self.height, self.width, self.frequencies)
         aperture = load_scan(self.positions).aperture if self.positions else rig.aperture
-        return aperture, Grid(self.grid.x, self.grid.y, self.grid.z) if self.grid else rig.grid
+        return aperture, Grid(self.grid.x, self.grid.y, self.grid.z) if self.grid else self._widened(rig.grid)
+
+    def _widened(self, grid: Grid) -> Grid:
+        if self.geometry != "cylinder":
+            return Grid(_extended(grid.x, 0, MARGIN), _extended(grid.y, MARGIN, MARGIN), grid.z)
+        shadowed = int((grid.z.points > BEHIND_AXIS_M).sum())
+        return Grid(
+            _extended(grid.x, 0, MARGIN), _extended(grid.y, ROUND_MARGIN, ROUND_MARGIN), _extended(grid.z, 0, -shadowed)
+        )
+
+
+def _extended(axis: Axis, before: int, after: int) -> Span:
+    return axis.start - before * axis.step, axis.stop + after * axis.step, axis.size + before + after

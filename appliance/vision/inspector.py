@@ -8,7 +8,6 @@ Invariants:
   looks, so that defect hides nothing beside it. A harmless class's box hides nothing.
 """
 
-import hashlib
 import logging
 import time
 from collections.abc import Callable, Collection, Sequence
@@ -27,8 +26,8 @@ from appliance.vision.cage.bands import band
 from appliance.vision.cage.surface import Surface
 from appliance.vision.cage.testcard import card
 from appliance.vision.detect.augmentation import detect_augmented
-from appliance.vision.detect.bundle import load_bundle
 from appliance.vision.detect.detector import Detector, Prediction
+from appliance.vision.detect.pair import joint_checksum, joint_name, load_pair
 from appliance.vision.detect.second_stage import SecondStage
 from appliance.vision.detect.taught import taught_in
 from appliance.vision.frame_checks import Repeats, Unusable, check_size, check_whole, has_colour, inspected
@@ -55,7 +54,7 @@ class ImageInspector:
 
     def __init__(self, job: Job, views: CageViews | WholeViews, threads: int = 2, repeats: Repeats | None = None):
         self.job = job
-        self.bundles = [load_bundle(name) for name in (job.model, job.taught) if name is not None]
+        self.bundles = load_pair(job.model, job.taught)
         self.bundle = self.bundles[0]
         self.views = views
         for bundle in self.bundles:
@@ -63,10 +62,6 @@ class ImageInspector:
         _check_rules(job, views, {name for bundle in self.bundles for name in bundle.classes})
         self._rejecting = {name for bundle in self.bundles for name in bundle.rejecting}
         self._repeats = repeats or _repeats(views)
-        if any(bundle.manifest.arch != "taught" for bundle in self.bundles[1:]):
-            raise InputError(
-                f"{job.taught}: is no taught bundle. Under 'taught', name one that 'linesift teach' wrote."
-            )
         self._detectors = [Detector(bundle, threads) for bundle in self.bundles]
         self._second_stage = SecondStage(self.bundle) if self.bundle.close_look else None
         self._taught = taught_in(self.bundles[-1])
@@ -76,13 +71,11 @@ class ImageInspector:
 
     @property
     def name(self) -> str:
-        return "+".join(bundle.name for bundle in self.bundles)
+        return joint_name(self.bundles)
 
     @property
     def checksum(self) -> str:
-        """One bundle's own, or a digest of both."""
-        joined = "".join(bundle.checksum for bundle in self.bundles)
-        return joined if len(self.bundles) == 1 else hashlib.sha256(joined.encode()).hexdigest()
+        return joint_checksum(self.bundles)
 
     @property
     def checks_outline(self) -> bool:

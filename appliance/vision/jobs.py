@@ -13,6 +13,7 @@ from pydantic import (
 )
 
 from appliance.settings import ModelName, Settings
+from appliance.vision.detect.pair import require_model_beside
 from appliance.vision.gauging.settings import Dimension, Name
 from appliance.vision.rules import Rules
 from appliance.vision.settings import CageViews, Outline, Views
@@ -54,8 +55,7 @@ class Job(Settings):
 
     @model_validator(mode="after")
     def _taught_is_second(self) -> Self:
-        if self.taught and not self.model:
-            raise ValueError("'taught' runs beside a 'model'. To run a taught bundle alone, name it as 'model'.")
+        require_model_beside(self.model, self.taught)
         return self
 
 

@@ -1,6 +1,6 @@
 format: 1
 arch: yolo
-sha256: c73cbddc3395a81206ae9a1167f49b0085a4f52f1b139cec3efde3e68e573c3f
+sha256: 62b1ee3fbeabe364a274890257c499117d008386a1d07d06c9c207a29aa22a26
 origin:
   sensor: mmwave
   subject: person
@@ -15,12 +15,15 @@ preprocess:
 classes:
 - gun
 - knife
+- object
 - phone
 rejecting:
 - gun
 - knife
+- object
 - phone
 thresholds:
-  gun: 0.6489
-  knife: 0.6489
-  phone: 0.6489
+  gun: 0.6
+  knife: 0.56
+  object: 0.71
+  phone: 0.55

@@ -265,6 +265,7 @@ class StandInArray:
     simulated = True
     problem = None
     aperture = SimpleNamespace(shape=(4, 3, 2))
+    view = SimpleNamespace(unseen=())
 
     def start(self, now):
         return SimpleNamespace(simulated=True, scan=1, heard=now)

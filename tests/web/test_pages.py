@@ -159,17 +159,22 @@ def test_the_kiosks_two_screens(browser, station):
         kiosk.show(step=step, state="alarm" if held else "ready", item=5, shown=knife if held else None)
         browser.find(f"body[data-prompt={step}]")
         assert "knife" not in browser.each("body")[0] and not browser.each(".marked")
+    kiosk.show(step="held", state="alarm", shown=InspectionResult.fault("off the marks: the person is 20 cm off"))
+    browser.shows("#state", "Stand on the marks")
     kiosk.show(step="ready", state="fault")
     browser.shows("#state", "Out of service")
 
     kiosk.show(step="held", state="alarm", shown=knife, reason=knife.reason, held=(Held(1, 5, knife),))
+    kiosk.show(unseen=("head", "soles"))
     browser.open(signed_in(kiosk, "/operator"))
     browser.shows("#state", "Search")
     assert "token" not in browser.driver.current_url
     assert browser.each(".marked", "node.dataset.zone") == ["back left thigh"]
     middles = dict(browser.each("[data-zone]", "[node.dataset.zone, node.getBoundingClientRect().x]"))
     levels, across = np.linspace(0, 1, 21), (-0.3, -0.1, 0.1, 0.3)
-    assert set(middles) == {zone_of(side, level, y) for side in (0, 1) for level in levels for y in across}
+    zones = {zone_of(side, level, y) for side in (0, 1) for level in levels for y in across}
+    assert {zone for zone in middles if not zone.endswith("soles")} == zones
+    assert len(browser.each(".unseen")) == 6 and "head, soles" in browser.each("#unseen")[0]
     assert (
         middles["front left arm"] > middles["front right arm"] and middles["back left arm"] < middles["back right arm"]
     )

@@ -127,7 +127,7 @@ def test_after_twenty_scans_and_a_crash_no_file_log_or_route_holds_a_body(box, s
     assert answered >= {"/person", "/metrics", "/api/status", "/api/items", "/api/items.csv", "/api/events"}
     assert any(re.search(rb"^linesift_shadow_judged [1-9]", reply, re.M) for reply in replies)
 
-    leaks, pictures = Leaks(), recorded(monkeypatch, screen, "body_picture")
+    leaks, pictures = Leaks(), recorded(monkeypatch, screen, "body_pictures")
     again = screen.ScanInspector(load_station(plant.file), 1)
     for subject in subjects:
         rows = [row for step in subject.sweep.steps for row in step]
@@ -136,7 +136,7 @@ def test_after_twenty_scans_and_a_crash_no_file_log_or_route_holds_a_body(box, s
         for row in rows[::4]:
             leaks.know(row.samples)
             leaks.know(row.echo)
-    for picture in pictures:
+    for (picture,) in pictures:
         leaks.know(picture.pixels)
     assert len(pictures) >= 2 * SCANS
 

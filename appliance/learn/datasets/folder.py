@@ -24,7 +24,7 @@ ORIGIN = "origin.yaml"
 VALIDATION_EVERY = 5
 _ROBOFLOW = re.compile(r"(.+)\.rf\.[0-9a-f]{32}")
 """Its augmented copies of one image share the first part."""
-_VIEW_ENDINGS = ({"0", "1", "2", "3"}, {"front", "back"})
+_VIEW_ENDINGS = ({"0", "1", "2", "3"}, {"front", "back"}, {"front", "front1", "front2", "back", "back1", "back2"})
 log = logging.getLogger(__name__)
 
 

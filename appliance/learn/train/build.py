@@ -14,6 +14,7 @@ import torch
 from appliance.errors import InputError
 from appliance.images import read_image
 from appliance.imaging.baseline import best_seconds
+from appliance.imaging.body import SENSOR, SUBJECT
 from appliance.learn.datasets.audit import Checked, learnt_digests, learnt_list
 from appliance.learn.datasets.folder import read_splits, set_apart
 from appliance.learn.datasets.sample import Sample
@@ -162,7 +163,8 @@ class _Job:
             raise InputError(f"--arch heatmap: {recipe.net} sees past a window's edge. Give --net {', '.join(PLAIN)}.")
         backbone = self._backbone(recipe, load)
         if plan.arch == "yolo":
-            return OneStage(backbone, len(self.classes))
+            at_a_kiosk = (self.origin.sensor, self.origin.subject) == (SENSOR, SUBJECT)
+            return OneStage(backbone, len(self.classes), presence=at_a_kiosk)
         if plan.arch == "heatmap":
             return HeatMap(backbone, len(self.classes), objects)
         from appliance.learn.train.papers.two_stage import TwoStage  # torchvision takes seconds to import

@@ -19,6 +19,11 @@ from appliance.vision.detect.decoders import OUTPUTS, OUTWARD, SLACK, STRIDE
 
 CELLS_AN_OBJECT = 10
 
+# With `presence`, a score says only that something is there. A thing with no clear outline then scores as high as any,
+# and the other cells inside it are hardly held against the network, which cannot know where its middle is.
+_PRESENCE_INSIDE = 0.1
+_PLACING, _PRESENCE_PLACING = 1.5, 0.5
+
 
 def _overlap(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     """IoU of boxes that broadcast together, and the share of their hull that neither covers."""
@@ -46,7 +51,7 @@ def _assign(scores: Tensor, boxes: Tensor, centres: Tensor, objects: Tensor) -> 
     return *won.nonzero(as_tuple=True), target[won]
 
 
-def detection_loss(logits: Tensor, offsets: Tensor, objects: Tensor) -> tuple[Tensor, Tensor]:
+def detection_loss(logits: Tensor, offsets: Tensor, objects: Tensor, presence: bool = False) -> tuple[Tensor, Tensor]:
     """The loss, and each cell's highest score [n, h, w] where no object is near it.
 
     `objects` has a row an object: image, class, x0, y0, x1, y1.
@@ -63,12 +68,19 @@ def detection_loss(logits: Tensor, offsets: Tensor, objects: Tensor) -> tuple[Te
     kind = objects[owner, 1].long()
     truth = objects[owner, 2:]
 
-    target = torch.zeros_like(logits).index_put((image, cell, kind), quality)
+    certainty = (4 * quality).clamp(max=1) if presence else quality
+    target = torch.zeros_like(logits).index_put((image, cell, kind), certainty)
     naming = functional.binary_cross_entropy_with_logits(logits, target, reduction="none") * (scores - target) ** 2
+    if presence:
+        within, where = ((objects[:, None, 2:] - centres) * outward >= 0).all(-1).nonzero(as_tuple=True)
+        cells = objects[within, 0].long(), where, objects[within, 1].long()
+        weights = torch.ones_like(logits).index_put(cells, logits.new_tensor(_PRESENCE_INSIDE))
+        naming = naming * torch.where(target > scores, 1, weights)
     iou, waste = _overlap(boxes[image, cell], truth + SLACK * outward)
     wanted = ((truth - centres[cell]) * outward / STRIDE).asinh()
     placing = 1 - iou + waste + 0.25 * (offsets[image, cell] - wanted).abs().mean(1)
-    loss = (naming.sum() + 1.5 * (placing * quality).sum()) / quality.sum().clamp(min=count / 4)
+    placing = placing * (_PRESENCE_PLACING if presence else _PLACING)
+    loss = (naming.sum() + (placing * quality).sum()) / quality.sum().clamp(min=count / 4)
 
     near = ((objects[:, None, 2:] - centres) * outward >= -2 * STRIDE).all(-1).float()
     clear = near.new_zeros(count, len(centres)).index_add(0, objects[:, 0].long(), near) == 0
@@ -81,8 +93,9 @@ _WIDEST = 128
 
 
 class OneStage(Model):
-    def __init__(self, stages: Backbone, classes: int) -> None:
+    def __init__(self, stages: Backbone, classes: int, presence: bool = False) -> None:
         super().__init__()
+        self._presence = presence
         self.stages = stages
         self.outputs = {name: {0: "n", 2: f"{name}_h", 3: f"{name}_w"} for name in OUTPUTS}
         widths = [width for stride, width in reversed(stages.widths.items()) if stride >= STRIDE]
@@ -103,4 +116,4 @@ class OneStage(Model):
 
     def loss(self, x: Tensor, objects: Tensor, progress: float) -> tuple[Tensor, Tensor]:
         logits, offsets = self(x)
-        return detection_loss(logits, offsets, objects)
+        return detection_loss(logits, offsets, objects, self._presence)

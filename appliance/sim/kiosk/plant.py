@@ -29,10 +29,11 @@ from appliance.sim.kiosk.checkpoint import Checkpoint, Visit
 from appliance.sim.kiosk.controller import ScanScript, SimController
 from appliance.sim.kiosk.subjects import Subject, Subjects, carriers
 from appliance.sim.module import SimModule
-from appliance.sim.people.body import ACROSS, HEIGHTS, make_body
+from appliance.sim.people.body import make_body
 from appliance.sim.people.dataset import Studio
 from appliance.sim.people.panel import Panel
 from appliance.sim.people.person import Person
+from appliance.sim.people.solids import PITCH_M
 from appliance.sim.rig import SLACK_S, Rig
 from appliance.sim.scenario import ITS_NAMES, LOOPBACK, Scenario, schedule
 from appliance.sim.scorecard import GroundTruth, Outcome
@@ -47,6 +48,7 @@ log = logging.getLogger(__name__)
 
 WHITE, GREY, RED, YELLOW = (255, 255, 255), (150, 150, 150), (40, 40, 230), (0, 220, 255)
 ZOOM = 2
+AVATAR = (400, 160)
 
 
 def save_pictures(folder: Path, scanner: ScannerSettings, people: Sequence[tuple[int, Person, list[Record]]]) -> None:
@@ -54,8 +56,8 @@ def save_pictures(folder: Path, scanner: ScannerSettings, people: Sequence[tuple
     studio = Studio(scanner) if people else None
     for item, person, records in people:
         assert studio is not None
-        pixels, labels = studio.picture(np.random.default_rng(item), person, person.threats[0].side)
-        scale = ZOOM * len(HEIGHTS) / len(pixels)
+        pixels, labels = studio.pictures(np.random.default_rng(item), person, person.threats[0].side)[0]
+        scale = ZOOM * AVATAR[0] / len(pixels)
         tiles = [cv2.cvtColor(cv2.resize(pixels[..., n], None, fx=scale, fy=scale), cv2.COLOR_GRAY2BGR) for n in (0, 1)]
         for tile in tiles:
             for _, box in labels:
@@ -64,18 +66,22 @@ def save_pictures(folder: Path, scanner: ScannerSettings, people: Sequence[tuple
         zones = {finding.zone for record in records for finding in record.findings}
         tiles += [_avatar(side, zones) for side in range(len(SIDES))]
         verdict = records[0].verdict if records else "none"
-        titles = [f"simulator: {labels[0][0]}", "simulator: relief", *(f"kiosk, {side}: {verdict}" for side in SIDES)]
+        titles = [
+            f"simulator: {person.threats[0].label}",
+            "simulator: relief",
+            *(f"kiosk, {side}: {verdict}" for side in SIDES),
+        ]
         sheet = np.hstack([_titled(tile, title) for tile, title in zip(tiles, titles, strict=True)])
         write_image(folder / f"person-{item}.png", sheet)
 
 
 def _avatar(side: int, zones: set[str | None]) -> np.ndarray:
     """The same figure for everybody."""
-    body = make_body(np.random.default_rng(8))
-    tile = np.zeros((*body.relief[side].shape, 3), np.uint8)
-    middle = body.middle * (1 - 2 * side)
-    for row, column in np.argwhere(np.isfinite(body.relief[side])).tolist():
-        zone = zone_of(side, HEIGHTS[row, 0] / body.stature, ACROSS[0, column] - middle)
+    body = make_body(np.random.default_rng(8), 1.72, arms_raised=False)
+    tile = np.zeros((*AVATAR, 3), np.uint8)
+    cells = np.moveaxis(np.indices((*AVATAR, 1)), 0, -1)[:, :, 0] - (0, AVATAR[1] // 2, 0)
+    for row, column in np.argwhere(body.field.at(cells * PITCH_M) < 0).tolist():
+        zone = zone_of(side, row * PITCH_M / body.stature, (column - AVATAR[1] // 2) * PITCH_M)
         tile[row, column] = RED if zone in zones else GREY
     return cv2.resize(tile[::-1], None, fx=ZOOM, fy=ZOOM)
 

@@ -9,9 +9,10 @@ import numpy as np
 from appliance.imaging.calibration import calibrate
 from appliance.imaging.scan import Aperture, Scan, load_scan
 from appliance.sim.kiosk.controller import HANG_UP, ScanScript
-from appliance.sim.people.body import complex_normal
 from appliance.sim.people.panel import Panel
-from appliance.sim.people.person import THREATS, Person, make_person
+from appliance.sim.people.person import Person, usual_person
+from appliance.sim.people.solids import complex_normal
+from appliance.sim.people.things import THREATS
 from appliance.vision.zones import SIDES
 from firmware_io import array_protocol as wire
 
@@ -112,8 +113,8 @@ class Subjects:
         rng = np.random.default_rng([STREAM, self._seed, item])
         panel = self._panel
         carried = [(str(rng.choice(THREATS)), int(rng.integers(2)))] if carrying else []
-        person = make_person(rng, carried, panel.view, panel.split)
-        echoes = [panel.echo(rng, points) for points in person.sides]
+        person = usual_person(rng, carried, panel.view)
+        echoes = [panel.echo(rng, person, side) for side in range(len(SIDES))]
         moment = rng.uniform(0.15, 0.55)
         side = int(rng.integers(2))
         again = self.whole([echo + panel.noise(rng) / 4 for echo in echoes]) if rescans and fault else None

@@ -1,14 +1,19 @@
 """A simulated panel: the echo of a person as real receivers would give it, with their noise and their unevenness."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+
 import numpy as np
 import scipy.fft
 
 from appliance.errors import InputError
+from appliance.imaging.body import OBJECT, Viewpoint, viewpoints
 from appliance.imaging.scanner import ScannerSettings
 from appliance.kernels import compiled
 from appliance.records import Box
-from appliance.sim.people.body import PITCH_M, SHAPE, Scatterers, complex_normal
-from appliance.sim.people.person import PanelView, Threat
+from appliance.sim.people.dressing import WHOLE, PanelView
+from appliance.sim.people.person import Person
+from appliance.sim.people.solids import PITCH_M, ROWS, complex_normal, look
 
 # The echo of a set of scatterers at a scanner, computed in the wavenumber domain.
 #
@@ -29,9 +34,20 @@ WIDEST_RAD = np.radians(37)
 STANDOFF_M = 0.58
 """From a flat panel to the middle of the booth."""
 RANGES_M = (0.2, 1.1)
-MARGIN_CELLS = 72
+MARGIN_CELLS = 56
 TAPS, STEPS = 4, 1024
 LINES_AT_ONCE = 16
+STRAIGHT_ON = np.array([0.0, 50.0])
+
+
+@dataclass(frozen=True)
+class Scatterers:
+    """Points, each with its row, its place across and towards the panel from the booth's axis, and its amplitude."""
+
+    row: np.ndarray
+    across: np.ndarray
+    relief: np.ndarray
+    amplitude: np.ndarray
 
 
 def beam(off_axis: np.ndarray) -> np.ndarray:
@@ -49,9 +65,9 @@ class Echoes:
         strays = [at[..., 1:] - at[0, :, 1:] for at in (tx_m, rx_m)] + [
             at[..., 0] - tx_m[:, :1, 0] for at in (tx_m, rx_m)
         ]
-        if len(freq_hz) < 2 or max(np.abs(stray).max() for stray in strays) > 1e-4:
+        if max(np.abs(stray).max() for stray in strays) > 1e-4:
             raise InputError(
-                "the simulator needs a band of frequencies, and antennas that trace upright lines side by side. "
+                "the simulator needs antennas that trace upright lines side by side. "
                 "Simulate the nearest reference geometry in place of these 'positions'."
             )
         centres = (tx + rx) / 2
@@ -73,9 +89,9 @@ class Echoes:
         self._gains = beam(np.arcsin(np.arange(STEPS + 1) / STEPS)).astype(np.float32)
 
         cells = tx_m[:, 0, 0] / PITCH_M
-        span = round(max(cells.max(), SHAPE[0] - cells.min(), SHAPE[0]))
+        span = round(max(cells.max(), ROWS - cells.min(), ROWS))
         self._period = scipy.fft.next_fast_len(span + MARGIN_CELLS, real=True)
-        highest = int(2 * k.mean() * np.sin(WIDEST_RAD) * self._period * PITCH_M / (2 * np.pi))
+        highest = int(2 * max(k.mean(), 0.9 * k.max()) * np.sin(WIDEST_RAD) * self._period * PITCH_M / (2 * np.pi))
         self._waves = np.arange(-highest, highest + 1)
         self._responses = self._tabulate(k, carrier)
         self._cells = np.round(cells).astype(int) % self._period
@@ -84,26 +100,30 @@ class Echoes:
             turns = np.outer(cells, self._waves) / self._period
             self._synthesis = (np.exp(2j * np.pi * turns) / self._period).astype(np.complex64)
 
-    def __call__(self, points: Scatterers) -> np.ndarray:
-        """complex64 [rows, channels, frequencies]."""
+    def __call__(self, seen_from: Callable[[np.ndarray], Scatterers]) -> np.ndarray:
+        """complex64 [rows, channels, frequencies]. `seen_from` gives what shows from a place across and in front."""
         shape = len(self._cells), len(self._lines), self._responses.shape[2]
         echo = np.empty((shape[1], shape[0], shape[2]) if self.turning else shape, np.complex64)
         by_line = echo.swapaxes(0, 1) if self.turning else echo
+        points = None
         for start in range(0, len(self._lines), LINES_AT_ONCE):
             lines = slice(start, start + LINES_AT_ONCE)
+            if self.turning or points is None:
+                points = seen_from(self._lines[lines, :2].mean(0) * (1, -1) if self.turning else STRAIGHT_ON)
             by_line[:, lines] = self._along(self._lines[lines], points)
         return echo
 
     def _tabulate(self, k: np.ndarray, carrier: float) -> np.ndarray:
         """[waves, bins, frequencies]: what a scatterer in a range bin adds to a wave."""
         kx = self._waves[:, None, None] * 2 * np.pi / (self._period * PITCH_M)
+        kx = np.clip(kx, -1.5 * k, 1.5 * k)  # The beam has died away long before.
         radial = np.sqrt(4 * k**2 - kx**2)
         angle = np.arctan2(kx, radial)
         ranges = (np.arange(int(RANGES_M[1] / self._gap) + TAPS) * self._gap)[:, None]
         # Stationary phase, with the next term of the series, which the narrow beam makes worth having.
         size = 2 * k * np.sqrt(2 * np.pi / radial**3) / PITCH_M * beam(angle)
         phase = (1 - 2 * (angle / BEAM_RAD) ** 2) / (2 * k * STANDOFF_M * BEAM_RAD**2) - np.pi / 4
-        size /= _window_gain((radial - carrier) * self._gap)
+        size /= np.maximum(_window_gain((radial - carrier) * self._gap), 0.05)
         turn = (phase - radial * ranges).astype(np.float32)
         return size.astype(np.float32) * (np.cos(turn) + 1j * np.sin(turn))
 
@@ -111,13 +131,13 @@ class Echoes:
         bins = np.zeros((self._period, len(lines), self._responses.shape[1]), np.complex64)
         arrays = points.row, points.across, points.relief, points.amplitude
         used = slice(*_spread(lines, *arrays, np.float32(self._gap), self._taps, self._gains, bins))
-        waves = scipy.fft.fft(bins[..., used], axis=0)[self._waves] @ self._responses[:, used]
+        waves = scipy.fft.fft(bins[..., used], axis=0)[self._waves % self._period] @ self._responses[:, used]
         if self._synthesis is not None:
             return np.tensordot(self._synthesis, waves, 1)
         folded = np.zeros((self._period, *waves.shape[1:]), np.complex64)
-        highest = self._waves[-1]
-        folded[: highest + 1] = waves[highest:]
-        folded[-highest:] += waves[:highest]
+        for zero in range(-self._waves[0] % self._period - self._period, len(waves), self._period):
+            some = waves[max(zero, 0) : zero + self._period]
+            folded[max(-zero, 0) :][: len(some)] += some
         return scipy.fft.ifft(folded, axis=0, overwrite_x=True)[self._cells]
 
 
@@ -182,33 +202,69 @@ def _spread(
 
 # A simulated panel: the echo of a person as real receivers would give it, with their noise and their unevenness.
 
-NOISE = (1.0, 3.0)
+NOISE = (0.7, 8.0)
 """The range of a sample's noise, where a person's echo is about 16."""
-GAIN_ERROR_DB, PHASE_ERROR_DEG = 0.5, 5.0
-"""What calibration leaves of each channel's error, as standard deviations, on a bad day. A good day has a fifth."""
+GAIN_ERROR_DB, PHASE_ERROR_DEG = 1.0, 10.0
+"""What calibration leaves of each channel's error, as standard deviations, on the worst day."""
+LEAST_LIT, LEAST_PIXELS, LEAST_NAMED = 0.25, 12, 0.45
+"""A thing has a label in a picture where this many of its pixels are lit. It has its own name too if this share is."""
+
+Labels = list[tuple[str, Box]]
 
 
 class Panel:
     def __init__(self, scanner: ScannerSettings) -> None:
         self.aperture, self.grid = scanner.layout()
+        self.viewpoints = viewpoints(self.aperture, self.grid)
         lift = np.array([scanner.floor_m, 0, 0])
         self._echoes = Echoes(self.aperture.freq_hz, self.aperture.tx_m - lift, self.aperture.rx_m - lift)
         self._floor = scanner.floor_m
         self._noise = np.empty(0, np.complex64)
-        self.split = 2 if self._echoes.turning else 1
-        rows = (np.array(self.grid.x.bounds) - self._floor) / PITCH_M
-        columns = (np.array(self.grid.y.bounds) - self._echoes.middle[0]) / PITCH_M + (SHAPE[1] - 1) / 2
-        self.view = PanelView((rows[0], rows[1]), (columns[0], columns[1]))
+        heights = self.aperture.centres[..., 0] - self._floor
+        reach = min(np.abs(np.array(self.grid.y.bounds) - self._echoes.middle[0]).min(), WHOLE.reach)
+        if not self._echoes.turning:
+            reach = min(reach, np.ptp(self.aperture.centres[..., 1]) / 2)
+        self.view = PanelView((heights.min(), heights.max()), reach)
+        # Scatterers on a lattice would throw a false glint from this slope, as a grating does.
+        self._grating = np.arctan(self.aperture.wavelength / (2 * PITCH_M))
 
-    def echo(self, rng: np.random.Generator, points: Scatterers) -> np.ndarray:
-        echo = self._echoes(points)
+    def echo(self, rng: np.random.Generator, person: Person, side: int) -> np.ndarray:
+        return self.received(rng, self.clean_echo(person, side))
+
+    def received(self, rng: np.random.Generator, echo: np.ndarray) -> np.ndarray:
+        """With the errors that calibration leaves, and noise."""
         channels = self.aperture.shape[1]
-        day = rng.uniform(0.2, 1)
+        day = rng.random() ** 2
         gain = 10 ** (rng.normal(0, day * GAIN_ERROR_DB, channels) / 20)
         phase = np.radians(rng.normal(0, day * PHASE_ERROR_DEG, channels))
-        echo *= (gain * np.exp(1j * phase)).astype(np.complex64)[:, None]
+        echo = echo * (gain * np.exp(1j * phase)).astype(np.complex64)[:, None]
         echo += self.noise(rng)
         return echo
+
+    def clean_echo(self, person: Person, side: int) -> np.ndarray:
+        """What perfect receivers would give."""
+        echo = self._echoes(lambda eye: self.scatterers(person, side, eye))
+        size, cycles, phase = person.sway
+        nearer = (1 - 2 * side) * size * np.sin(phase + 2 * np.pi * cycles * np.linspace(0, 1, len(echo)))
+        echo *= np.exp(2j * nearer[:, None, None] * self.aperture.wavenumbers).astype(np.complex64)
+        return echo
+
+    def scatterers(self, person: Person, side: int, eye: np.ndarray) -> Scatterers:
+        """What shows of a person from `eye`, in this side's own coordinates."""
+        surface = person.surface
+        turn = 1 - 2 * side
+        sight = look(surface, person.solids, turn * eye)
+        seen = np.flatnonzero((sight.through > 0.01) & (sight.facing > 0.03))
+        facing = np.minimum(sight.facing[seen], 1)
+        through = sight.through[seen]
+        shown = surface.area[seen] * facing
+        glint = np.exp(-np.square(np.square(np.arccos(facing) / np.float32(0.72 * self._grating))))
+        diffuse = np.sqrt(shown) * facing ** np.float32(person.falloff)
+        amplitude = (surface.mirror[seen] * shown * glint + surface.rough[seen] * diffuse) * through
+        away = -sight.delay_m[seen] * (eye / np.hypot(*eye)).astype(np.float32)[:, None]
+        return Scatterers(
+            surface.row[seen], turn * surface.y[seen] + away[0], turn * surface.z[seen] + away[1], amplitude
+        )
 
     def noise(self, rng: np.random.Generator) -> np.ndarray:
         """What the panel gives with nothing to see. Fresh noise is dear, so it is cut from a pool."""
@@ -216,10 +272,24 @@ class Panel:
         if not len(self._noise):
             self._noise = complex_normal(np.random.default_rng(0), (size + (1 << 20),))
         start = rng.integers(1 << 20)
-        return self._noise[start : start + size].reshape(self.aperture.shape) * np.float32(rng.uniform(*NOISE))
+        level = NOISE[0] * (NOISE[1] / NOISE[0]) ** rng.random()
+        return self._noise[start : start + size].reshape(self.aperture.shape) * np.float32(level)
 
-    def box(self, threat: Threat) -> Box:
-        """Where a threat lies in the upright picture of its side."""
-        left, right = (np.array(threat.columns) - self.view.columns[0]) * PITCH_M / self.grid.y.step + 0.5
-        bottom, top = (self.view.rows[1] - np.array(threat.rows)) * PITCH_M / self.grid.x.step + 0.5
-        return float(left), float(top), float(right), float(bottom)
+    def labels(self, person: Person, side: int, viewpoint: Viewpoint) -> Labels:
+        """Whatever shows is an `object`. A threat that shows enough of itself to be told has its own name as well."""
+        surface = person.surface
+        turn = 1 - 2 * side
+        labels = []
+        angle = np.radians(viewpoint.angle_deg)
+        sight = look(surface, person.solids, turn * STRAIGHT_ON[1] * np.array([-np.sin(angle), np.cos(angle)]))
+        lit = surface[np.flatnonzero((surface.thing >= 0) & (sight.facing * sight.through > LEAST_LIT))]
+        for index, threat in enumerate(person.threats):
+            part = lit[lit.thing == index]
+            y, z = self._echoes.middle[0] + turn * part.y, self._echoes.middle[1] - turn * part.z
+            pixels = viewpoint.pixels_of(part.row * PITCH_M + self._floor, y, z)
+            count = len(np.unique(np.floor(pixels) @ (1, 4096)))
+            if count >= LEAST_PIXELS:
+                (x0, y0), (x1, y1) = (pixels.min(0) - 0.5).tolist(), (pixels.max(0) + 0.5).tolist()
+                named = threat.label != OBJECT and count * self.grid.y.step**2 > LEAST_NAMED * threat.face_m2
+                labels += [(name, (x0, y0, x1, y1)) for name in (OBJECT, *[threat.label] * named)]
+        return labels

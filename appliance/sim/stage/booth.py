@@ -7,35 +7,38 @@ import queue
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 
 from appliance.errors import InputError
 from appliance.images import read_image
+from appliance.imaging.body import OBJECT
 from appliance.learn.datasets.voc import write_labels
 from appliance.sim.kiosk.controller import ScanScript, SimController
 from appliance.sim.kiosk.subjects import Subjects, plate_echo
 from appliance.sim.module import SimModule
 from appliance.sim.people.panel import Panel
-from appliance.sim.people.person import THREATS, Threat, make_person
+from appliance.sim.people.person import Person, usual_person
+from appliance.sim.people.things import THREATS
 from appliance.sim.scenario import ITS_NAMES
 from appliance.stations.kiosk.settings import StationFile
-from appliance.vision.zones import SIDES
+from appliance.vision.zones import SIDES, picture_name
 
 SHOWS = ("plate", "empty", "good", "bad", "mixed")
 STREAM = 0x57A6
 """Sets these phantoms apart from the people of any data set or `hil` run."""
 THREATS_A_SIDE = {"good": (0,), "bad": (1,), "mixed": (0, 1, 2, 3)}
 
-Scene = tuple[ScanScript, Sequence[Threat]]
+Scene = tuple[ScanScript, Person | None]
 
 
 class _Array(SimController):
     """Each scan takes the next scene, or the last one again if the next is not made yet."""
 
     def __init__(self, config: StationFile, panel: Panel, make: Callable[[], Scene]) -> None:
-        self.scanned: list[Sequence[Threat]] = []
+        self.scanned: list[Person | None] = []
         self._scene = make()
         self._next: queue.Queue[Scene] = queue.Queue(1)
         self._next.put(self._scene)
@@ -73,11 +76,12 @@ def staged_booth(config: StationFile, show: str, raw: bool, seed: int, label: Pa
     def make() -> Scene:
         if show not in THREATS_A_SIDE:
             plate = plate_echo(panel.aperture) if show == "plate" else 0
-            return subjects.whole([panel.noise(rng) + plate for _ in SIDES]), ()
+            return subjects.whole([panel.noise(rng) + plate for _ in SIDES]), None
         counts = rng.choice(THREATS_A_SIDE[show], len(SIDES))
-        carried = [(str(rng.choice(THREATS)), side) for side, count in enumerate(counts) for _ in range(count)]
-        person = make_person(rng, carried, panel.view, panel.split)
-        return subjects.whole([panel.echo(rng, points) for points in person.sides]), person.threats
+        things = (*THREATS, OBJECT) if show == "mixed" else THREATS
+        carried = [(str(rng.choice(things)), side) for side, count in enumerate(counts) for _ in range(count)]
+        person = usual_person(rng, carried, panel.view)
+        return subjects.whole([panel.echo(rng, person, side) for side in range(len(SIDES))]), person
 
     with ExitStack() as stack:
         try:
@@ -92,15 +96,16 @@ def staged_booth(config: StationFile, show: str, raw: bool, seed: int, label: Pa
         _label(label, before, array.scanned, panel)
 
 
-def _label(folder: Path, before: set[Path], scanned: Sequence[Sequence[Threat]], panel: Panel) -> None:
-    """`record` names its pictures by time and side."""
-    for side, name in enumerate(SIDES):
+def _label(folder: Path, before: set[Path], scanned: Sequence[Person | None], panel: Panel) -> None:
+    """`record` names its pictures by time, side and viewpoint."""
+    for side, (view, viewpoint) in product(range(len(SIDES)), enumerate(panel.viewpoints)):
+        name = picture_name(side, view)
         pictures = sorted(set(folder.glob(f"*-{name}.png")) - before)
         if len(pictures) != len(scanned):
             raise InputError(
                 f"{folder}: got {len(pictures)} new {name} pictures from {len(scanned)} scans, so none was labelled. "
                 "Give --label the folder that `record --out` writes."
             )
-        for picture, threats in zip(pictures, scanned, strict=True):
-            labels = [(threat.label, panel.box(threat)) for threat in threats if threat.side == side]
+        for picture, person in zip(pictures, scanned, strict=True):
+            labels = panel.labels(person, side, viewpoint) if person else []
             write_labels(picture.with_suffix(".xml"), picture.name, read_image(picture), labels)

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Literal, cast
 
 from appliance.errors import InputError
-from appliance.imaging.body import BodyPicture
 from appliance.imaging.scan import Aperture
 from appliance.journal.reader import JournalReader
 from appliance.journal.writer import Journal
@@ -17,12 +16,13 @@ from appliance.process.resources import return_free_memory, swap_leak
 from appliance.quality.shadow.comparison import Shadow, ShadowThread
 from appliance.records import InspectionResult, Result, Verdict
 from appliance.runtime.interlocks import Interlock
+from appliance.runtime.overrides import with_candidate
 from appliance.runtime.recipe import Recipe
 from appliance.runtime.state import held_items
 from appliance.runtime.station import Station
 from appliance.stations.kiosk.array import ArrayLink, Reception, SeenRows, StoredRows
 from appliance.stations.kiosk.booth import Booth
-from appliance.stations.kiosk.inspector import BodyInspector, ScanInspector
+from appliance.stations.kiosk.inspector import BodyInspector, ScanInspector, Side
 from appliance.stations.kiosk.logic import (
     BLIND,
     AbortScan,
@@ -40,7 +40,7 @@ from firmware_io.modbus import ModbusError
 
 log = logging.getLogger(__name__)
 
-Pictures = list[BodyPicture]
+Pictures = list[Side]
 
 
 @dataclass
@@ -126,6 +126,7 @@ class KioskDriver:
             shown=kiosk.shown,
             held=kiosk.held,
             crossings=kiosk.crossings,
+            unseen=station.recipe.inspectors[0].view.unseen,
             gauges=report.gauges,
             dropped={"shadow": self._shadow.dropped} if self._shadow else {},
         )
@@ -242,7 +243,7 @@ class KioskDriver:
 
 def open_candidate(config: StationFile) -> BodyInspector:
     assert config.shadow is not None
-    return BodyInspector(config, config.shadow.model, 1)
+    return BodyInspector(with_candidate(config, 0, config.shadow.model), 1)
 
 
 def _seen_rows(journal: Journal, aperture: Aperture) -> SeenRows:

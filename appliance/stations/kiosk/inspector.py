@@ -1,12 +1,13 @@
 """From one scan's rows to a result.
 
-- PASS comes from one place, the detector, and only after the scan has proved whole, fresh, steady and of a person.
+- PASS comes from one place, the detector, and only once the scan has proved to show a whole person, sharply.
 - An inspector never raises. Whatever goes wrong is a FAULT, so a bug cannot let anybody through.
 - A result names body zones and nothing finer, and the echoes are wiped before the next scan.
 """
 
 import logging
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
@@ -14,63 +15,99 @@ import numpy as np
 
 from appliance.errors import InputError
 from appliance.imaging import Stream, load_scan
-from appliance.imaging.body import SENSOR, SUBJECT, BodyPicture, body_picture
-from appliance.imaging.motion import Steadiness, motion
+from appliance.imaging.body import OBJECT, SENSOR, SUBJECT, BodyPicture, body_pictures, echo_weights, viewpoints
+from appliance.imaging.motion import Steadiness
 from appliance.inspector import NO_BUNDLE
 from appliance.records import Detection, Finding, InspectionResult, Verdict
 from appliance.stations.kiosk.array import ScanError
 from appliance.stations.kiosk.channels import Channels
+from appliance.stations.kiosk.coverage import FieldOfView, Silhouette, require_whole_person
 from appliance.stations.kiosk.settings import StationFile
-from appliance.vision.detect.bundle import load_bundle
-from appliance.vision.detect.detector import Detector
-from appliance.vision.zones import SIDES, zone_of
+from appliance.vision.detect.bundle import Bundle
+from appliance.vision.detect.detector import Detector, Prediction
+from appliance.vision.detect.pair import joint_checksum, joint_name, load_pair
+from appliance.vision.zones import SIDES, USUAL_STATURE_M, zone_of
 from appliance.workers import share
 from firmware_io.array_protocol import Row
 
 log = logging.getLogger(__name__)
 
-USUAL_STATURE_M = 1.72
 SAME_PLACE_M = 1e-4
+
+
+@dataclass(frozen=True, repr=False)
+class Side:
+    """What one panel saw: a picture from each viewpoint, and the silhouette in the first."""
+
+    pictures: list[BodyPicture]
+    silhouette: Silhouette
 
 
 class BodyInspector:
     """From the two panels' pictures to zones."""
 
-    def __init__(self, config: StationFile, model: str, threads: int) -> None:
-        self._floor = config.scanner.floor_m
-        self._grid = config.scanner.layout()[1]
-        self.bundle = load_bundle(model)
-        self.name, self.checksum = self.bundle.name, self.bundle.checksum
-        self.bundle.require(SENSOR, SUBJECT, 1000 * self._grid.y.step)
-        self._detector = Detector(self.bundle, threads)
+    def __init__(self, config: StationFile, threads: int) -> None:
+        aperture, grid = config.scanner.layout()
+        self._view = FieldOfView.of(aperture, grid, config.scanner.floor_m)
+        self._viewpoints = viewpoints(aperture, grid)
+        self.bundles = load_pair(config.model, config.taught)
+        self.name = joint_name(self.bundles)
+        self.checksum = joint_checksum(self.bundles)
+        for bundle in self.bundles:
+            bundle.require(SENSOR, SUBJECT, 1000 * grid.y.step)
+        self._detectors = [Detector(bundle, threads) for bundle in self.bundles]
 
-    def __call__(self, pictures: Sequence[BodyPicture]) -> InspectionResult:
-        predictions = self._detector.detect([picture.pixels for picture in pictures])
+    @property
+    def finds(self) -> list[str]:
+        return list(dict.fromkeys(_label(bundle, name) for bundle in self.bundles for name in bundle.rejecting))
+
+    def __call__(self, sides: Sequence[Side]) -> InspectionResult:
+        places = [(side, view) for side in range(len(sides)) for view in range(len(self._viewpoints))]
+        pictures = [sides[side].pictures[view].pixels for side, view in places]
+        found: list[Finding] = []
+        predictions: list[Prediction] = []
+        for detector in self._detectors:
+            its = detector.detect(pictures)
+            predictions += its
+            for (side, view), prediction in zip(places, its, strict=True):
+                for seen in prediction.detections:
+                    if seen.label in detector.bundle.rejecting:
+                        zone = self._zone(sides, side, view, seen)
+                        found.append(Finding(_label(detector.bundle, seen.label), seen.score, views=(side,), zone=zone))
         if fault := next((prediction.fault for prediction in predictions if prediction.fault), None):
             return InspectionResult.fault(fault)
-        findings = tuple(
-            Finding(seen.label, seen.score, views=(side,), zone=self._zone(side, pictures[side], seen))
-            for side, prediction in enumerate(predictions)
-            for seen in prediction.detections
-            if seen.label in self.bundle.rejecting
-        )
+        findings = _merged(found)
         clear = all(prediction.verdict is Verdict.PASS for prediction in predictions)
-        reason = ", ".join(dict.fromkeys(f"{finding.label} at {finding.zone}" for finding in findings))
+        reason = ", ".join(f"{finding.label} at {finding.zone}" for finding in findings)
         score = max(prediction.score for prediction in predictions)
         return InspectionResult(Verdict.PASS if clear else Verdict.REJECT, reason, findings, score)
 
-    def stored(self, pictures: Sequence[BodyPicture]) -> InspectionResult:
-        return self(pictures)
+    def stored(self, sides: Sequence[Side]) -> InspectionResult:
+        return self(sides)
 
-    def _zone(self, side: int, picture: BodyPicture, seen: Detection) -> str:
-        def height(pixel_row: float) -> float:
-            return self._grid.x.stop - pixel_row * self._grid.x.step - self._floor
-
-        filled = np.flatnonzero(picture.body.sum(1) * self._grid.y.step > 0.05)
-        stature = height(filled[0]) if len(filled) and filled[0] > 0 else max(height(0), USUAL_STATURE_M)
-        middle = np.average(np.arange(picture.body.shape[1]) + 0.5, weights=picture.body.sum(0) + 1e-9)
+    def _zone(self, sides: Sequence[Side], side: int, view: int, seen: Detection) -> str:
+        picture = sides[side].pictures[view]
+        silhouette = sides[side].silhouette
         x0, y0, x1, y1 = seen.box
-        return zone_of(side, height((y0 + y1) / 2) / max(stature, 0.5), ((x0 + x1) / 2 - middle) * self._grid.y.step)
+        within = np.s_[max(int(y0) - 1, 0) : int(y1) + 1, max(int(x0) - 1, 0) : int(x1) + 1]
+        depth_m = np.average(picture.depth_m[within], weights=np.maximum(picture.power[within], 1e-12))
+        across = self._viewpoints[view].y_of((x0 + x1) / 2, float(depth_m)) - self._view.middle - silhouette.middle
+        height = self._view.heights[0] - (y0 + y1) / 2 * self._view.grid.x.step
+        return zone_of(side, height / (silhouette.stature or max(self._view.high, USUAL_STATURE_M)), across)
+
+
+def _label(bundle: Bundle, name: str) -> str:
+    return OBJECT if bundle.manifest.arch == "taught" else name
+
+
+def _merged(findings: Sequence[Finding]) -> tuple[Finding, ...]:
+    """The best of each label in each zone. An `object` in the zone of a named thing is taken to be that thing."""
+    named = {finding.zone for finding in findings if finding.label != OBJECT}
+    best: dict[tuple[str, str | None], Finding] = {}
+    for finding in sorted(findings, key=lambda finding: -finding.score):
+        if finding.label != OBJECT or finding.zone not in named:
+            best.setdefault((finding.label, finding.zone), finding)
+    return tuple(best.values())
 
 
 class ScanInspector:
@@ -85,14 +122,23 @@ class ScanInspector:
         self._limits = config.limits
         self._threads = threads
         self.aperture, self.grid = scanner.layout()
-        self.body = body = BodyInspector(config, config.model, threads) if config.model else None
+        self.view = FieldOfView.of(self.aperture, self.grid, scanner.floor_m)
+        self._viewpoints = viewpoints(self.aperture, self.grid)
+        self._weights = echo_weights(self.aperture)
+        self.body = body = BodyInspector(config, threads) if config.model else None
         self.name, self.checksum = (body.name, body.checksum) if body else ("", "")
-        self.simulated = body is not None and body.bundle.origin.simulated
-        self.cautions = body.bundle.cautions if body else []
+        bundles = body.bundles if body else []
+        self.simulated = any(bundle.origin.simulated for bundle in bundles)
+        self.cautions = [caution for bundle in bundles for caution in bundle.cautions]
+        if body and OBJECT not in body.finds:
+            self.cautions.append(
+                f"'{body.name}' has no class '{OBJECT}', so it passes whatever is not {' or '.join(body.finds)}. "
+                "Train it on other things too, or name a 'taught' bundle beside it"
+            )
         self.channels = Channels(config.calibration, self.aperture)
         front = Stream(self.aperture, self.grid, scanner.method, scanner.window, threads)
         self.streams = (front, front.twin())
-        self.taken: list[BodyPicture] | None = None
+        self.taken: list[Side] | None = None
 
     def fault_reason(self, simulated: bool) -> str | None:
         """Why no scan can be judged just now. `simulated` is what the controller says of itself."""
@@ -109,10 +155,11 @@ class ScanInspector:
             if reason := self.fault_reason(simulated):
                 return InspectionResult.fault(reason)
             watches = self._take(rows)
-            pictures = self.pictures()
-            self._require_person(pictures, watches)
-            self.taken = pictures
-            return self.inspect_pictures(pictures)
+            sides = self.pictures()
+            known_dead = [self.channels.known_dead(side) for side in range(len(sides))]
+            require_whole_person([side.silhouette for side in sides], watches, known_dead, self.view, self._limits)
+            self.taken = sides
+            return self.inspect_pictures(sides)
         except ScanError as error:
             return InspectionResult.fault(str(error))
         except Exception as error:
@@ -152,35 +199,25 @@ class ScanInspector:
         for stream in self.streams:
             stream.reset()
 
-    def pictures(self) -> list[BodyPicture]:
-        made: dict[int, BodyPicture] = {}
+    def pictures(self) -> list[Side]:
+        made: dict[int, Side] = {}
 
         def make(side: int) -> None:
-            made[side] = body_picture(volumes[side], self.grid)
+            pictures = body_pictures(volumes[side], self._viewpoints)
+            made[side] = Side(pictures, Silhouette(pictures[0], self.view))
 
         volumes = [stream.finish() for stream in self.streams]
         share(make, range(len(volumes)), self._threads)
         return [made[side] for side in range(len(volumes))]
 
-    def inspect_pictures(self, pictures: list[BodyPicture]) -> InspectionResult:
-        return self.body(pictures) if self.body else InspectionResult.fault(NO_BUNDLE)
+    def inspect_pictures(self, sides: list[Side]) -> InspectionResult:
+        return self.body(sides) if self.body else InspectionResult.fault(NO_BUNDLE)
 
     def _take(self, rows: Iterable[Row]) -> list[Steadiness]:
         watches = [Steadiness(self.aperture) for _ in SIDES]
         for row in rows:
             echo = self.channels.correct(row.panel, row.echo)
             watches[row.panel].add(row.row, echo)
-            self.streams[row.panel].add(row.row, echo[None])
+            self.streams[row.panel].add(row.row, (echo * self._weights[row.row])[None])
         self.channels.require_unchanged()
         return watches
-
-    def _require_person(self, pictures: list[BodyPicture], watches: list[Steadiness]) -> None:
-        for side, picture in zip(SIDES, pictures, strict=True):
-            if picture.body.mean() < self._limits.min_body_share:
-                raise ScanError(f"the {side} panel sees no person: the booth is empty, or the panel is dead")
-        for panel, watch in enumerate(watches):
-            silent = np.setdiff1d(watch.silent(), self.channels.known_dead(panel))
-            if len(silent) > self._limits.max_silent_channels:
-                raise ScanError(f"dead channels on the {SIDES[panel]} panel, at {silent[:12].tolist()}")
-        if (moved := motion(*watches)) > self._limits.max_lurch:
-            raise ScanError(f"the person moved during the scan (lurch {moved:.2f})")

@@ -11,10 +11,12 @@ from appliance.inspector import Pace
 from appliance.process.resources import swap_leak
 from appliance.runtime.kind import BUSY, StationKind, SustainedRate
 from appliance.stations.kiosk.booth import Booth
+from appliance.stations.kiosk.coverage import FieldOfView
 from appliance.stations.kiosk.driver import KioskDriver, open_candidate
 from appliance.stations.kiosk.inspector import ScanInspector
 from appliance.stations.kiosk.logic import SHORTEST_CROSSING_S
 from appliance.stations.kiosk.settings import StationFile
+from appliance.vision.zones import SOLES
 
 HEADROOM = 1.5
 _ABREAST = "warning: booth.inputs.second_person is not wired, so the entrance must let in one person at a time"
@@ -33,11 +35,12 @@ def check(config: StationFile) -> list[str]:
     timing = config.timing
     rows, channels, frequencies = inspector.aperture.shape
     kind = "simulated: it refuses a real array" if inspector.simulated else "real"
-    finds = ", ".join(inspector.body.bundle.rejecting) if inspector.body else ""
+    finds = ", ".join(inspector.body.finds) if inspector.body else ""
     return [
         *([f"model: {inspector.name}, finds {finds}; its data is {kind}"] if inspector.body else ()),
         *(f"warning: {caution}" for caution in inspector.cautions),
         f"scanner: 2 panels of {rows} rows, {channels} channels and {frequencies} frequencies",
+        _coverage(inspector.view),
         _method(inspector),
         f"calibration: {'in date' if config.calibration else 'none, so the controller must correct its own channels'}",
         f"timing: a verdict comes {1000 * late:.0f} ms after the last echo, of the {timing.verdict_s:g} s allowed",
@@ -114,6 +117,12 @@ def exact_seconds(inspector: ScanInspector, threads: int) -> float:
     began = time.monotonic()
     reconstructor.form(np.zeros(sample.shape, np.complex64))
     return (time.monotonic() - began) * len(inspector.streams) * rows / some
+
+
+def _coverage(view: FieldOfView) -> str:
+    extent = f"from {view.low:.2f} to {view.high:.2f} m above the floor, and {2 * view.reach:.2f} m across"
+    line = f"covers: {extent}; not wholly seen: {', '.join(view.unseen)}"
+    return line if view.unseen == (SOLES,) else f"warning: the scanner is too small for a whole person. It {line}"
 
 
 def _method(inspector: ScanInspector) -> str:

@@ -16,7 +16,7 @@ import numpy as np
 from appliance.errors import InputError
 from appliance.images import write_image
 from appliance.imaging import Aperture, Scan, plan, save_scan
-from appliance.imaging.body import SENSOR, SUBJECT, body_picture
+from appliance.imaging.body import SENSOR, SUBJECT, body_pictures, echo_weights, viewpoints
 from appliance.journal.writer import Journal
 from appliance.learn.datasets.folder import ORIGIN, write_origin
 from appliance.settings import load_yaml
@@ -25,14 +25,14 @@ from appliance.stations.kiosk.booth import Booth
 from appliance.stations.kiosk.channels import Channels
 from appliance.stations.kiosk.settings import StationFile
 from appliance.vision.detect.bundle import Origin
-from appliance.vision.zones import SIDES
+from appliance.vision.zones import SIDES, picture_name
 from firmware_io.modbus import ModbusError
 
 WATCH_ROWS = 16
 
 
 def record_phantom(config: StationFile, out: Path) -> list[Path]:
-    """Takes one scan. For each panel it saves the raw echoes, and the picture that the detector would be given."""
+    """Takes one scan. For each panel it saves the raw echoes, and the pictures that the detector would be given."""
     if config.booth.inputs.maintenance is None:
         raise InputError("a scan is saved only with the maintenance switch on. Wire one to booth.inputs.maintenance.")
     aperture, grid = config.scanner.layout()
@@ -57,10 +57,12 @@ def record_phantom(config: StationFile, out: Path) -> list[Path]:
     reconstructor = plan(aperture, grid, config.scanner.method, config.scanner.window, config.threads)
     saved = []
     for side, echo in enumerate(echoes):
-        saved += [out / f"{name}-{SIDES[side]}.{ending}" for ending in ("npz", "png")]
-        save_scan(saved[-2], Scan(echo, aperture))
-        corrected = np.stack([channels.correct(side, row) for row in echo])
-        write_image(saved[-1], body_picture(reconstructor.form(corrected), grid).pixels, origin.simulated)
+        saved.append(out / f"{name}-{SIDES[side]}.npz")
+        save_scan(saved[-1], Scan(echo, aperture))
+        corrected = np.stack([channels.correct(side, row) for row in echo]) * echo_weights(aperture)
+        for view, picture in enumerate(body_pictures(reconstructor.form(corrected), viewpoints(aperture, grid))):
+            saved.append(out / f"{name}-{picture_name(side, view)}.png")
+            write_image(saved[-1], picture.pixels, origin.simulated)
     return saved
 
 

@@ -14,7 +14,8 @@ from appliance.settings import LocalPath, Settings
 from appliance.stations.kiosk.array import ArraySettings
 from appliance.stations.kiosk.booth import BoothSettings
 from appliance.stations.kiosk.logic import TimingSettings
-from appliance.vision.jobs import LiveModel
+from appliance.vision.detect.pair import require_model_beside
+from appliance.vision.jobs import LiveModel, ModelName
 
 MAX_DOOR_RELEASE_S = 10
 """How long the door may stay released after the host has died."""
@@ -26,6 +27,9 @@ class LimitSettings(Settings):
     min_body_share: float = Field(default=0.1, gt=0, lt=1)
     max_lurch: float = Field(default=1.0, gt=0, le=2)
     max_silent_channels: int = Field(default=2, ge=0)
+    max_phase_error_deg: float = Field(default=17, gt=0)
+    min_contrast_db: float = Field(default=13, ge=0)
+    max_off_centre_m: float = Field(default=0.12, gt=0)
 
 
 class CalibrationSettings(Settings):
@@ -39,6 +43,7 @@ class StationFile(Sections):
 
     kind: Literal["kiosk"]
     model: LiveModel = ""
+    taught: ModelName | None = None
     array: ArraySettings
     scanner: ScannerSettings = ScannerSettings()
     calibration: CalibrationSettings | None = None
@@ -60,6 +65,11 @@ class StationFile(Sections):
     def deciding_files(self) -> list[Path]:
         files = [self.calibration.front, self.calibration.back] if self.calibration else []
         return [*files, self.scanner.positions] if self.scanner.positions else files
+
+    @model_validator(mode="after")
+    def _taught_is_second(self) -> Self:
+        require_model_beside(self.model, self.taught)
+        return self
 
     @model_validator(mode="after")
     def _booth_fails_safe(self) -> Self:
@@ -88,6 +98,7 @@ TEMPLATE = f"""\
 kind: kiosk
 
 model: body             # a bundle's name or folder. `body` knows only simulated people, and refuses a real array
+# taught: clean         # a bundle from `linesift teach` beside it, for whatever is unlike your clean phantoms
 
 array:                  # the array controller
   host: 127.0.0.1

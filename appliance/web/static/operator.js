@@ -13,11 +13,12 @@ const HANDS = { front: ["R", "L"], back: ["L", "R"] };
 
 const figures = tiles("people", "Passed");
 const bodies = el("div", { id: "bodies" }), found = el("div", { id: "found" });
+const unseen = el("p", { id: "unseen" });
 let shown = {};
 const clear = button("clear", "Clear", () => order("clear", shown), true);
 const rescan = button("rescan", "Rescan", () => order("rescan", shown));
 
-const body = (side, zones) => el("figure", {}, avatar(side, zones),
+const body = (side, zones, unseen) => el("figure", {}, avatar(side, zones, unseen),
   el("figcaption", {}, el("span", {}, HANDS[side][0]), el("b", {}, side), el("span", {}, HANDS[side][1])));
 
 function advice(held, step) {
@@ -44,7 +45,7 @@ frame({
   kind: "kiosk",
   everyMs: 200,
   buttons: [test.button, rescan, clear],
-  content: [card("bodies", "Zones", bodies), card("found", "To check", found), figures.cards],
+  content: [card("bodies", "Zones", bodies, unseen), card("found", "To check", found), figures.cards],
   word(status) {
     if (status.step === "held") return status.shown?.verdict === "reject" ? "Search" : "Held";
     return status.state === "fault" ? "Out of service" : status.state !== "starting" && STEPS[status.step];
@@ -54,8 +55,9 @@ frame({
     document.body.dataset.step = status.step;
     clear.disabled = status.step !== "held";
     rescan.disabled = !["held", "vacating"].includes(status.step);
-    draw(bodies, status.held.flatMap(({ findings }) => findings.map(({ zone }) => zone)), (zones) =>
-      Object.keys(HANDS).map((side) => body(side, zones)));
+    const zones = status.held.flatMap(({ findings }) => findings.map(({ zone }) => zone));
+    draw(bodies, [zones, status.unseen], () => Object.keys(HANDS).map((side) => body(side, zones, status.unseen)));
+    unseen.textContent = status.unseen.length ? `Grey is not screened: ${status.unseen.join(", ")}` : "";
     draw(found, [status.held, status.step, status.crossings], toCheck);
     test.show(status);
     figures.show(status);

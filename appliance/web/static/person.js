@@ -15,13 +15,25 @@ const PROMPTS = {
   scanning: [pose, "Hold still", "Scanning"],
   open: [sign("M28 52L43 67L73 35"), "Thank you", "Please go through"],
   held: [sign("M40 32V68M60 32V68"), "Please wait", "An attendant will be with you"],
+  marks: [pose, "Stand on the marks", "The attendant will scan you again"],
+  hands: [pose, "Keep your hands closer", "The attendant will scan you again"],
+  still: [pose, "Please stand still", "The attendant will scan you again"],
+  layers: [pose, "Take off coats and vests", "An attendant will be with you"],
   vacating: [sign("M50 27V72M32 55L50 73L68 55"), "Please step out", "The way you came in"],
   closed: [bar, "Out of service", "Please see the attendant"],
   lost: [bar, "Out of service", "This screen has lost the station. Please see the attendant"],
 };
 
-function promptFor({ state, step }) {
+// How the reason for a fault begins, if the person can do something about it.
+const CURES = {
+  "off the marks": "marks", "outside the picture": "hands", "the person moved": "still", "partly hidden": "layers",
+};
+
+function promptFor({ state, step, shown }) {
   if (state === "lost") return "lost";
+  const cure = step === "held" && shown?.verdict === "fault" &&
+    Object.keys(CURES).find((cause) => shown.reason.startsWith(cause));
+  if (cure) return CURES[cure];
   if (state === "ready" && step in PROMPTS) return step;
   return ["held", "vacating"].includes(step) ? step : "closed";
 }

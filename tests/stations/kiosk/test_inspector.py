@@ -4,26 +4,34 @@ from contextlib import closing
 from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import yaml
 
 from appliance.errors import InputError
-from appliance.images import is_marked
+from appliance.images import is_marked, write_image
 from appliance.imaging import load_scan
 from appliance.imaging.calibration import load_calibration
 from appliance.journal.reader import JournalReader
 from appliance.journal.writer import Journal
+from appliance.learn.datasets.folder import write_origin
 from appliance.process.resources import swap_leak
 from appliance.sim.kiosk.controller import SimController
 from appliance.sim.kiosk.subjects import Subjects
 from appliance.sim.module import SimModule
+from appliance.sim.people.body import make_body
+from appliance.sim.people.dataset import ORIGIN, Studio
 from appliance.sim.people.panel import Panel
+from appliance.sim.people.person import USUAL_ROUGHNESS, make_person
+from appliance.sim.people.things import Piece, Thing, bar, dielectric
 from appliance.stations.kiosk.array import Reception, SeenRows
 from appliance.stations.kiosk.booth import Booth
 from appliance.stations.kiosk.inspector import ScanInspector
 from appliance.stations.kiosk.phantom import record_phantom
 from appliance.stations.kiosk.settings import TEMPLATE, StationFile
+from appliance.vision.zones import zone_of
 from firmware_io.array_protocol import Row
 
 TORSO = {"height": 112, "width": 72, "frequencies": 32, "floor_m": -0.85}
@@ -64,7 +72,7 @@ def test_every_geometry_passes_the_clean_and_names_the_side_of_a_threat(geometry
     screen, subjects = ScanInspector(config, threads=2), Subjects(Panel(config.scanner), seed=1)
     assert screen.streams[0].geometry == geometry
     assert judged(screen, subjects.make(1, False, None)).verdict == "pass"
-    carrier = subjects.make(2, True, None)
+    carrier = subjects.make(3, True, None)
     inspection = judged(screen, carrier)
     assert inspection.verdict == "reject"
     assert {finding.zone.split()[0] for finding in inspection.findings} == {
@@ -111,6 +119,50 @@ def test_swap_on_a_disk_is_a_leak_unless_the_control_group_forbids_it(tmp_path, 
     assert bool(swap_leak(tmp_path)) == leaks
 
 
+def carrying(config, thing, side, seed):
+    """The result for somebody of usual build with one thing on them, and that thing."""
+    panel, rng = Panel(config.scanner), np.random.default_rng(seed)
+    person = make_person(rng, [(thing, side)], panel.view, make_body(rng, 1.75, arms_raised=False), USUAL_ROUGHNESS)
+    sweep = Subjects(panel, seed).whole([panel.echo(rng, person, each) for each in range(2)])
+    return judged(ScanInspector(config, 1), SimpleNamespace(sweep=sweep)), person.threats[0]
+
+
+def test_a_slab_of_no_known_class_is_an_object_in_its_zone():
+    slab = Thing("object", [Piece(bar(0, 0.1, 0, 0.07), 0.02, dielectric(2.9, 0.01))])
+    inspection, threat = carrying(station(), slab, 0, seed=3)
+    height, across, _ = threat.place
+    assert (inspection.verdict, inspection.reason) == ("reject", f"object at {zone_of(0, height / 1.75, across)}")
+
+
+@pytest.mark.slow
+def test_a_taught_bundle_runs_beside_the_model_and_what_it_finds_is_an_object(linesift, tmp_path):
+    studio, rng = Studio(station().scanner), np.random.default_rng(1)
+    write_origin(tmp_path / "clean", ORIGIN)
+    (tmp_path / "clean" / "good").mkdir()
+    for number in range(10):
+        person = make_person(rng, body=make_body(rng, 1.75, arms_raised=False))
+        for side in range(2):
+            write_image(
+                tmp_path / "clean" / "good" / f"{number}-{side}.png", studio.pictures(rng, person, side)[0][0], True
+            )
+    result = linesift("teach", tmp_path / "clean", "--out", tmp_path / "taught", "--patches", 100)
+    assert result.exit_code == 0, result.output
+    assert linesift("threshold", tmp_path / "taught", tmp_path / "clean", "--value", 0.01, "--json").exit_code == 0
+    config = StationFile.model_validate(settings() | {"taught": str(tmp_path / "taught")})
+    screen = ScanInspector(config, 1)
+    inspection = judged(screen, Subjects(studio.panel, 3).make(1, False, None))
+    assert (screen.name, inspection.verdict) == ("body+taught", "reject")
+    assert {finding.label for finding in inspection.findings} == {"object"}
+    assert all(finding.zone and finding.box is None for finding in inspection.findings)
+
+
+def test_only_a_taught_bundle_goes_under_taught():
+    with pytest.raises(InputError, match="is no taught bundle"):
+        ScanInspector(StationFile.model_validate(settings() | {"taught": "body"}), 1)
+    with pytest.raises(ValueError, match="runs beside a 'model'"):
+        StationFile.model_validate(settings() | {"model": "", "taught": "body"})
+
+
 def test_the_simulated_model_refuses_a_real_array(screen, subjects):
     assert "simulated bundle" in judged(screen, subjects.make(2, False, None), simulated=False).reason
 
@@ -135,6 +187,7 @@ def test_raw_channels_pass_only_with_their_own_fresh_calibration(tmp_path):
     ("sections", "status", "said"),
     [
         ({"timing": {"verdict_s": 600}}, 0, "method: wavenumber (flat"),
+        ({"timing": {"verdict_s": 600}, "scanner": TORSO}, 0, "too small for a whole person"),
         ({"timing": {"verdict_s": 600}, "scanner": {"method": "exact", "height": 32, "width": 32}}, 0, "method: exact"),
         ({"scanner": {"method": "exact"}, "timing": {"verdict_s": 0.5}}, 2, "deadline would be missed"),
         ({"scanner": {"grid": {"x": [0, 2, 201], "y": [0, 0.7, 71], "z": [0.3, 0.7, 32]}}}, 2, "mm a pixel"),
