@@ -115,12 +115,13 @@ def teach_command(
 
 def _of_station(station: Path, job: str | None, camera: str) -> tuple["CageViews | WholeViews", dict[str, str]]:
     from appliance.stations.table import load_station, naming
+    from appliance.vision.jobs import Job
 
     config = load_station(station)
-    if not hasattr(config, "views"):
-        raise InputError(f"{station}: is a {config.kind} station, with no views to teach by. Leave out --station.")
     with naming(station):
         chosen = config.seen_by(camera).numbered(job)
+    if not isinstance(chosen, Job):
+        raise InputError(f"{station}: is a {config.kind} station, with no views to teach by. Leave out --station.")
     return chosen.views, {"subject": chosen.subject}
 
 

@@ -191,7 +191,7 @@ def record_command(
     with naming(station):
         number = config.job_number(job)
         config = in_force(config).seen_by(camera)
-        chosen = config.numbered(number)
+        chosen = config.all_jobs[number]
         warnings = FrameWarnings(FrameMeter(chosen), out)
         source = (config.camera.untriggered() if every else config.camera).open()
         source.expose(chosen.exposure_us)
@@ -267,7 +267,7 @@ def replay_command(
     with naming(station):
         config = in_force(config).seen_by(camera)
         number = config.job_number(takes[0].job if job is None else job)
-        chosen = config.numbered(number)
+        chosen = config.all_jobs[number]
     if cut_views:
         views = views_of(with_bundle(chosen, model) if model else chosen, chosen.views)
         if not isinstance(views, CageViews):

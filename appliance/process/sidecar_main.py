@@ -45,7 +45,7 @@ def _serve(link: Connection) -> int:
     spec = link.recv()
     told = Report()
     try:
-        sidecar = spec.make(*spec.arguments)
+        sidecar = spec.make(*spec.arguments, **spec.keywords)
         _lower_priority(spec.nice)
         while (header := link.recv()) is not None:
             message = pickle.loads(header[0], buffers=[bytearray(link.recv_bytes()) for _ in range(header[1])])

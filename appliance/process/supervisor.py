@@ -15,11 +15,11 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
-from typing import Any
+from typing import ParamSpec
 
 from pydantic import TypeAdapter
 
@@ -34,16 +34,24 @@ DEAF_S = 120
 RESTART_S = (0.5, 30.0)
 """The first wait before a restart, and the longest."""
 CLOSE_S = 2.0
+P = ParamSpec("P")
 REPORT = TypeAdapter(Report)
 
 
-@dataclass(frozen=True)
+@dataclass(init=False)
 class ProcessSpec:
-    """`make(*arguments)` is called in the child, so both must pickle."""
+    """`make` is called with the arguments in the child, so all of them must pickle."""
 
-    make: Callable[..., Sidecar]
-    arguments: tuple[Any, ...]
     nice: int
+    make: Callable[..., Sidecar]
+    arguments: tuple[object, ...]
+    keywords: Mapping[str, object]
+
+    def __init__(self, nice: int, make: Callable[P, Sidecar], *arguments: P.args, **keywords: P.kwargs) -> None:
+        self.nice = nice
+        self.make = make
+        self.arguments = arguments
+        self.keywords = keywords
 
 
 class Supervisor:

@@ -11,7 +11,6 @@ from collections.abc import Iterable
 from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from pydantic import BaseModel
 
@@ -32,6 +31,7 @@ from appliance.runtime.overrides import Overrides, place_for
 from appliance.runtime.recipe import AnyInspector, InForce, Recipe
 from appliance.runtime.settings import Config, Sections
 from appliance.vision.detect.bundle import Bundle, load_bundle
+from appliance.vision.jobs import JobBundles
 
 
 def check_sections(kind: StationKind[Config, AnyInspector], config: Config) -> list[str]:
@@ -48,7 +48,7 @@ def check_sections(kind: StationKind[Config, AnyInspector], config: Config) -> l
 def require_bundles(config: Sections) -> None:
     for camera, number, job in _every_job(config):
         shadowed = config.shadow and (config.shadow.camera, config.shadow.job) == (camera, number)
-        if not (job.model or shadowed or getattr(job, "without_model", False)):
+        if not (job.model or shadowed or job.without_model):
             where = f"under job {number}" if number else "at the top level"
             where += "" if camera == MAIN_CAMERA else f" of cameras.{camera}"
             raise InputError(
@@ -57,7 +57,7 @@ def require_bundles(config: Sections) -> None:
             )
 
 
-def _every_job(config: Sections) -> list[tuple[str, int, Any]]:
+def _every_job(config: Sections) -> list[tuple[str, int, JobBundles]]:
     """With its camera and its number."""
     return [(camera, *job) for camera in config.camera_names for job in config.seen_by(camera).all_jobs.items()]
 
@@ -132,7 +132,7 @@ def audit(journal: Journal, command: Command, reply: Reply) -> None:
 def tidy(file: Sections, overrides: Overrides) -> None:
     """A copy that the station file itself names is kept too."""
     jobs = [job for _, _, job in _every_job(file)]
-    named = [getattr(job, key, None) for job in (*jobs, file.shadow) for key in ("model", "taught")]
+    named = [name for job in jobs for name in (job.model, job.taught)] + [file.shadow.model if file.shadow else None]
     remove_unused(
         file.journal.path, but=map(Path, [*filter(None, named), *(each.folder for each in overrides.promotions)])
     )

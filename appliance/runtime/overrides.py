@@ -18,11 +18,12 @@ from appliance.records import MAIN_CAMERA
 from appliance.runtime.settings import Config, Sections
 from appliance.settings import Settings
 from appliance.vision.detect.bundle import load_bundle
+from appliance.vision.jobs import JobBundles
 
 MAX_PROMOTIONS = 10
 """For each job. An older one can no longer be rolled back to."""
 Place = Literal["model", "taught"]
-AnyJob = TypeVar("AnyJob", bound=Settings)
+AnyJob = TypeVar("AnyJob", bound=JobBundles)
 
 
 class Override(Settings):
@@ -140,9 +141,9 @@ class Overrides(Settings):
         return config
 
 
-def place_for(job: Settings, arch: str) -> Place:
+def place_for(job: JobBundles, arch: str) -> Place:
     """A taught bundle replaces a job's `taught`, if it has one. Any other replaces its `model`."""
-    return "taught" if arch == "taught" and getattr(job, "taught", None) else "model"
+    return "taught" if arch == "taught" and job.taught else "model"
 
 
 def with_bundle(job: AnyJob, model: str) -> AnyJob:

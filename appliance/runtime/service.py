@@ -17,7 +17,6 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 from appliance.errors import InputError
 from appliance.journal.writer import Journal
@@ -103,8 +102,8 @@ def serve(config: Sections, run: Callable[[Sections, Service], None], path: Path
         service = Service(config, path)
         returned = threading.Event()
 
-        def on_crash(crash: Any) -> None:
-            service.fail(f"the {crash.thread.name} thread", crash.exc_value)
+        def on_crash(crash: threading.ExceptHookArgs) -> None:
+            service.fail(f"the {threading.current_thread().name} thread", crash.exc_value or crash.exc_type())
 
         _hear_signals(service)
         threading.excepthook = on_crash

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Self, TypeVar
+from typing import ClassVar, Self, TypeVar
 
 from pydantic import model_validator
 
@@ -14,6 +14,7 @@ from appliance.quality.drift.monitor import DRIFT_TEXT, DriftSettings
 from appliance.quality.shadow.store import SHADOW_TEXT, ShadowSettings
 from appliance.records import MAIN_CAMERA
 from appliance.runtime.common_settings import CommonSettings
+from appliance.vision.jobs import JobBundles
 from appliance.web.settings import WEB_TEXT
 
 COMMON_TEXT = f"""{JOURNAL_TEXT}{WEB_TEXT}{SHADOW_TEXT}{CHALLENGE_TEXT}{DRIFT_TEXT}
@@ -28,7 +29,7 @@ _COMPARED_ELSEWHERE = {"model", "taught", "jobs", "challenge"}
 """Bundles count by their checksums, each job by its own keys, and samples by their files."""
 
 
-class Sections(CommonSettings):
+class Sections(CommonSettings, JobBundles):
     """A station without numbered jobs is its own job 0."""
 
     FIXED: ClassVar[tuple[str, ...]] = ("name", "threads", "journal.path", "journal.reserve_mb")
@@ -40,7 +41,7 @@ class Sections(CommonSettings):
     drift: DriftSettings = DriftSettings()
 
     @property
-    def all_jobs(self) -> Mapping[int, Any]:
+    def all_jobs(self) -> Mapping[int, JobBundles]:
         return {0: self}
 
     @property
@@ -61,9 +62,9 @@ class Sections(CommonSettings):
             raise InputError(f"there is no camera '{camera}'. Give one of: {', '.join(self.camera_names)}.")
         return self
 
-    def with_keys(self, job: int, camera: str, keys: Mapping[str, Any]) -> Self:
+    def with_keys(self, job: int, camera: str, keys: Mapping[str, object]) -> Self:
         """With these keys of one camera's job changed."""
-        return with_job_keys(self, job, keys)
+        return self.with_job_keys(job, keys)
 
     @property
     def challenge_procedure(self) -> Procedure:
@@ -91,7 +92,7 @@ class Sections(CommonSettings):
     def job_label(self, number: int) -> str:
         return job_label(number, self.job_names.get(number))
 
-    def numbered(self, job: int | str | None) -> Any:
+    def numbered(self, job: int | str | None) -> JobBundles:
         return self.all_jobs[self.job_number(job)]
 
     @model_validator(mode="after")
@@ -103,11 +104,6 @@ class Sections(CommonSettings):
         if self.shadow is not None and self.shadow.camera not in self.camera_names:
             raise ValueError(f"shadow.camera is '{self.shadow.camera}', and there is no such camera under 'cameras'.")
         return self
-
-
-def with_job_keys(jobs: Any, job: int, keys: Mapping[str, Any]) -> Any:
-    """`jobs` has job 0's keys at its top level, and the others under `jobs`."""
-    return jobs.model_copy(update={"jobs": jobs.jobs | {job: jobs.jobs[job].model_copy(update=keys)}} if job else keys)
 
 
 Config = TypeVar("Config", bound=Sections)

@@ -98,9 +98,9 @@ def _close(supervisors: list[Supervisor]) -> None:
 def _common_specs(config: Sections, setup_page: "OpenSetupPage | None") -> dict[str, ProcessSpec]:
     specs = {}
     if config.web.enabled:
-        specs["web"] = ProcessSpec(_web_server, (config.web, config.kind, config.name, config.journal, setup_page), 10)
+        specs["web"] = ProcessSpec(10, _web_server, config.web, config.kind, config.name, config.journal, setup_page)
     if config.mqtt is not None:
-        specs["mqtt"] = ProcessSpec(_mqtt_sender, (config.mqtt, config.journal.path, config.kind, config.name), 10)
+        specs["mqtt"] = ProcessSpec(10, _mqtt_sender, config.mqtt, config.journal.path, config.kind, config.name)
     return specs
 
 

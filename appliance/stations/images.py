@@ -108,12 +108,12 @@ def image_sidecars(config: ImageStation) -> dict[str, ProcessSpec]:
         for camera in config.camera_names
         for number, job in config.seen_by(camera).all_jobs.items()
     }
-    specs = {"images": ProcessSpec(ImageWriter, (config.journal, config.kind, config.views, optics), 10)}
+    specs = {"images": ProcessSpec(10, ImageWriter, config.journal, config.kind, config.views, optics)}
     if config.shadow is not None:
         checksum = ""
         with suppress(InputError, OSError):  # A broken candidate stops nothing: its own process says what is wrong.
             checksum = load_bundle(config.shadow.model).checksum
-        specs["shadow"] = ProcessSpec(open_shadow, (config, checksum), 19)
+        specs["shadow"] = ProcessSpec(19, open_shadow, config, checksum)
     return specs
 
 

@@ -1,5 +1,6 @@
 """What a line inspects for: numbered jobs, which each describe one kind of part and how the frame shows it."""
 
+from collections.abc import Mapping
 from typing import Annotated, Self
 
 from pydantic import (
@@ -39,11 +40,26 @@ LiveModel = Annotated[ModelName, WrapValidator(_unless_blank)]
 """Blank while there is no live bundle, which recording and shadow mode do without."""
 
 
-class Job(Settings):
-    """`subject` is what the bundle's card must say that it was made for."""
+class JobBundles(Settings):
+    """The bundles of one job, on any kind of station."""
 
     model: LiveModel = ""
     taught: ModelName | None = None
+    without_model: bool = Field(False, exclude=True, description="run with no `model`, and pass nothing")
+
+    @model_validator(mode="after")
+    def _taught_is_second(self) -> Self:
+        require_model_beside(self.model, self.taught)
+        return self
+
+    def with_job_keys(self, job: int, keys: Mapping[str, object]) -> Self:
+        """Job 0's keys are its own."""
+        return self.model_copy(update=keys)
+
+
+class Job(JobBundles):
+    """A job that inspects pictures. `subject` is what the bundle's card must say that it was made for."""
+
     subject: str
     views: Views = CageViews()
     exposure_us: float | None = Field(None, gt=0)
@@ -51,12 +67,6 @@ class Job(Settings):
     outline: Outline | None = None
     dimensions: dict[Name, Dimension] = Field(default_factory=dict, max_length=MAX_DIMENSIONS)
     without_outline: bool = Field(False, description="accept that a part of another shape or length can pass")
-    without_model: bool = Field(False, exclude=True, description="run with no `model`, and pass nothing")
-
-    @model_validator(mode="after")
-    def _taught_is_second(self) -> Self:
-        require_model_beside(self.model, self.taught)
-        return self
 
 
 class NumberedJob(Job):
@@ -71,6 +81,11 @@ class CameraJobs(Job):
     @property
     def all_jobs(self) -> dict[int, Job]:
         return {0: self, **self.jobs}
+
+    def with_job_keys(self, job: int, keys: Mapping[str, object]) -> Self:
+        if not job:
+            return super().with_job_keys(job, keys)
+        return self.model_copy(update={"jobs": self.jobs | {job: self.jobs[job].model_copy(update=keys)}})
 
     @field_validator("jobs")
     @classmethod

@@ -43,7 +43,7 @@ import pathlib, signal, time, noter
 from appliance.messages import Status
 from appliance.process.supervisor import ProcessSpec, Supervisor
 signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
-child = Supervisor("noter", ProcessSpec(noter.Noter, (pathlib.Path("notes"),), 10))
+child = Supervisor("noter", ProcessSpec(10, noter.Noter, pathlib.Path("notes")))
 child.start()
 while not child.report.gauges:
     child.feed(Status("line"))
@@ -69,7 +69,7 @@ def start(tmp_path, monkeypatch):
     children = []
 
     def start(path):
-        children.append(Supervisor("noter", ProcessSpec(__import__("noter").Noter, (path,), 7)))
+        children.append(Supervisor("noter", ProcessSpec(7, __import__("noter").Noter, path)))
         children[-1].start()
         return children[-1]
 

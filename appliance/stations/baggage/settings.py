@@ -46,6 +46,10 @@ class StationFile(Sections, Job):
         """How long the belt can run when it should not. A network may deliver one more request after it timed out."""
         return (self.io.release_s or 0) * (1 if self.io.host is None else 2)
 
+    @property
+    def all_jobs(self) -> dict[int, Job]:
+        return {0: self}
+
     @model_validator(mode="after")
     def _safe(self) -> Self:
         if self.outline is not None or self.dimensions or self.exposure_us is not None:

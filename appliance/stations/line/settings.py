@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from textwrap import indent
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -12,7 +12,7 @@ from appliance.io.cameras.opencv import OpenCvSettings
 from appliance.io.tower import TowerSettings
 from appliance.quality.challenge.rules import Procedure
 from appliance.records import MAIN_CAMERA
-from appliance.runtime.settings import COMMON_TEXT, Sections, with_job_keys
+from appliance.runtime.settings import COMMON_TEXT, Sections
 from appliance.stations.line.belt import BeltSettings
 from appliance.stations.line.logic import AlarmSettings
 from appliance.stations.line.wiring import OutputSettings
@@ -67,11 +67,11 @@ class StationFile(InspectionSettings, Sections):
         jobs = {number: job.model_copy(update={"name": self.jobs[number].name}) for number, job in own.jobs.items()}
         return self.model_copy(update=keys | {"jobs": jobs, "cameras": {}})
 
-    def with_keys(self, job: int, camera: str, keys: Mapping[str, Any]) -> Self:
+    def with_keys(self, job: int, camera: str, keys: Mapping[str, object]) -> Self:
         if camera == MAIN_CAMERA:
-            return with_job_keys(self, job, keys)
+            return self.with_job_keys(job, keys)
         return self.model_copy(
-            update={"cameras": self.cameras | {camera: with_job_keys(self.cameras[camera], job, keys)}}
+            update={"cameras": self.cameras | {camera: self.cameras[camera].with_job_keys(job, keys)}}
         )
 
     @property
