@@ -17,7 +17,7 @@ from collections import deque
 from datetime import UTC, datetime
 from typing import Any
 
-from appliance.errors import InputError
+from appliance.errors import InputError, without_errno
 from appliance.journal.schema import Span, to_json
 from appliance.journal.settings import JournalSettings
 from appliance.journal.store import (
@@ -128,7 +128,7 @@ class Journal:
 
     def event(self, kind: str, text: str = "", actor: str = "") -> None:
         """A line of the audit trail. `ready` also ends the gaps that a crash left open."""
-        self._add(NoteEntry(_date(), kind, text, actor))
+        self._add(NoteEntry(_date(), kind, without_errno(text), actor))
 
     def memo(self, kind: str, key: str, data: dict[str, Any]) -> None:
         """Stores data across restarts, such as a baseline. It replaces the last of its kind and key."""
