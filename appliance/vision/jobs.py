@@ -14,7 +14,6 @@ from pydantic import (
 )
 
 from appliance.settings import ModelName, Settings
-from appliance.vision.detect.pair import require_model_beside
 from appliance.vision.gauging.settings import Dimension, Name
 from appliance.vision.rules import Rules
 from appliance.vision.settings import CageViews, Outline, Views
@@ -49,7 +48,8 @@ class JobBundles(Settings):
 
     @model_validator(mode="after")
     def _taught_is_second(self) -> Self:
-        require_model_beside(self.model, self.taught)
+        if self.taught and not self.model:
+            raise ValueError("'taught' runs beside a 'model'. To run a taught bundle alone, name it as 'model'.")
         return self
 
     def with_job_keys(self, job: int, keys: Mapping[str, object]) -> Self:

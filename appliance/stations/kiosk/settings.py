@@ -14,8 +14,6 @@ from appliance.settings import LocalPath, Settings
 from appliance.stations.kiosk.array import ArraySettings
 from appliance.stations.kiosk.booth import BoothSettings
 from appliance.stations.kiosk.logic import TimingSettings
-from appliance.vision.detect.pair import require_model_beside
-from appliance.vision.jobs import LiveModel, ModelName
 
 MAX_DOOR_RELEASE_S = 10
 """How long the door may stay released after the host has died."""
@@ -42,8 +40,6 @@ class StationFile(Sections):
     FIXED = (*Sections.FIXED, "array", "scanner", "booth", "tower")
 
     kind: Literal["kiosk"]
-    model: LiveModel = ""
-    taught: ModelName | None = None
     array: ArraySettings
     scanner: ScannerSettings = ScannerSettings()
     calibration: CalibrationSettings | None = None
@@ -65,11 +61,6 @@ class StationFile(Sections):
     def deciding_files(self) -> list[Path]:
         files = [self.calibration.front, self.calibration.back] if self.calibration else []
         return [*files, self.scanner.positions] if self.scanner.positions else files
-
-    @model_validator(mode="after")
-    def _taught_is_second(self) -> Self:
-        require_model_beside(self.model, self.taught)
-        return self
 
     @model_validator(mode="after")
     def _booth_fails_safe(self) -> Self:

@@ -21,9 +21,3 @@ def joint_checksum(bundles: list[Bundle]) -> str:
     """One bundle's own, or a digest of both."""
     joined = "".join(bundle.checksum for bundle in bundles)
     return joined if len(bundles) == 1 else hashlib.sha256(joined.encode()).hexdigest()
-
-
-def require_model_beside(model: str, taught: str | None) -> None:
-    """For a station file's validator."""
-    if taught and not model:
-        raise ValueError("'taught' runs beside a 'model'. To run a taught bundle alone, name it as 'model'.")
