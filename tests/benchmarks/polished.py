@@ -14,6 +14,7 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
+import yaml
 
 from appliance.images import write_image
 from appliance.records import Verdict
@@ -29,12 +30,15 @@ def linesift(work, *words):
     return subprocess.run(command, cwd=work, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def scenario(work, product, items, seed):
+def scenario(work, product, items, seed, beside):
     tray, line, random = product.supply(seed, 0), product.supply(seed + 1, 0), np.random.default_rng(seed)
     for number in range(50):
         write_image(work / "good" / f"{number}.bmp", tray.render(tray.part(number)))
-    linesift(work, "teach", "good", "--out", "taught", "--threads", 1)
-    (work / "line.yaml").write_text(linesift(work, "init", "line", "--model", "taught"))
+    linesift(work, "teach", "good", "--out", "taught", "--subject", "cartridge", "--threads", 1)
+    station = yaml.safe_load(linesift(work, "init", "line", "--model", "taught"))
+    if beside:
+        station |= {"model": beside, "taught": station["model"]}
+    (work / "line.yaml").write_text(yaml.safe_dump(station))
     judge, reasons, times = open_inspectors(load_station(work / "line.yaml"), 1)[0], Counter(), []
     for number in range(items):
         frame = line.render(line.part(7 * number))
@@ -56,12 +60,13 @@ def main():
     parser.add_argument("setups", nargs="+")
     parser.add_argument("--items", type=int, default=100, help="So many good parts, and as many bad.")
     parser.add_argument("--seed", type=int, default=300)
+    parser.add_argument("--beside", metavar="BUNDLE", help="Judge with this detector too, such as cartridge.")
     options = parser.parse_args()
     for setup in options.setups:
         print(setup, flush=True)
         product = Product.named(dict(zip(("shape", "finish", "lamps", "background"), setup.split(","), strict=True)))
         with tempfile.TemporaryDirectory() as scratch:
-            scenario(Path(scratch), product, options.items, options.seed)
+            scenario(Path(scratch), product, options.items, options.seed, options.beside)
 
 
 if __name__ == "__main__":
