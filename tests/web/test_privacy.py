@@ -149,7 +149,7 @@ def test_after_twenty_scans_and_a_crash_no_file_log_or_route_holds_a_body(box, s
     found = {file: leaks.found(data, forms=file in inside) for file, data in (inside | elsewhere).items()}
     found |= {route: hit for reply, route in replies.items() if (hit := leaks.found(reply))}
     assert not {place: hit for place, hit in found.items() if hit}
-    seen = information(b"".join(picture.pixels.tobytes() for picture in pictures))
+    seen = information(b"".join(picture.pixels.tobytes() for (picture,) in pictures))
     # The journal keeps a digest of each row, to know a replay. Exactly those are discounted.
     sent = (row for subject in subjects for step in subject.sweep.steps for row in step)
     digests = {hashlib.sha1(row.samples.tobytes()).hexdigest()[:16].encode() for row in sent}
@@ -160,5 +160,5 @@ def test_after_twenty_scans_and_a_crash_no_file_log_or_route_holds_a_body(box, s
     assert max(sizes) < 2 * seen / len(pictures), "all told, there is room for the pictures of a whole scan"
 
     journal = inside[plant.journal]
-    for form, leak in leaked_forms(pictures[7].pixels, rows[100].samples).items():
+    for form, leak in leaked_forms(pictures[7][0].pixels, rows[100].samples).items():
         assert leaks.found(journal[:5001] + b" " + leak + b" " + journal[5001:]), f"the search misses {form}"

@@ -79,8 +79,8 @@ def _avatar(side: int, zones: set[str | None]) -> np.ndarray:
     """The same figure for everybody."""
     body = make_body(np.random.default_rng(8), 1.72, arms_raised=False)
     tile = np.zeros((*AVATAR, 3), np.uint8)
-    cells = np.moveaxis(np.indices((*AVATAR, 1)), 0, -1)[:, :, 0] - (0, AVATAR[1] // 2, 0)
-    for row, column in np.argwhere(body.field.at(cells * PITCH_M) < 0).tolist():
+    cells = np.rint(body.field.surface().points[:, :2] / PITCH_M).astype(int) + np.array([0, AVATAR[1] // 2])
+    for row, column in np.unique(cells, axis=0).tolist():
         zone = zone_of(side, row * PITCH_M / body.stature, (column - AVATAR[1] // 2) * PITCH_M)
         tile[row, column] = RED if zone in zones else GREY
     return cv2.resize(tile[::-1], None, fx=ZOOM, fy=ZOOM)

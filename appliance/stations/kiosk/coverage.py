@@ -37,6 +37,8 @@ FAINT_ON_ARC = 0.01
 """Most of a body glints for some place on an arc, so there the level is that of a glint."""
 AT_EDGE = 0.085
 """Of the body's level. The edge of a picture lies beyond the scanner's, so a body there is dim, but haze is dimmer."""
+ARC_EDGE_GAIN = 7
+"""An arc lights the sides of its picture so much less than a flat panel does."""
 ABSORBED = 0.2
 """Of the diffuse echo of the legs and head. Clothes and slant do not dim the trunk so much."""
 LEAST_LIMB_M = 0.04
@@ -45,7 +47,8 @@ HOLE_M = 0.05
 LIT_SHARE_OF_ARC = 0.58
 """An array on an arc looks at its axis, and lights well only this share of the arc's width."""
 LEAST_STATURE_M = 1.0
-WIDEST_HEAD_M = 0.3
+WIDEST_HEAD_M = 0.28
+HIGHEST_SHOULDERS_M = 1.75
 WHOLE_FROM_M, WHOLE_TO_M, WHOLE_REACH_M = 0.1, 1.8, 0.3
 """A scanner that covers less is not meant to hold a whole person, and answers only for what it covers."""
 
@@ -183,7 +186,8 @@ def _require_inside(side: str, silhouette: Silhouette, view: FieldOfView, limits
         raise ScanError(f"off the marks: the person is too near to the {side} panel, or too far from it")
     sides = silhouette.power[:, [2, -3]]
     sides = sides - 3 * np.quantile(sides, 0.3, axis=0)  # A cylinder's picture has more noise at its sides.
-    top = (silhouette.power * silhouette.seen)[:1].T
+    sides = sides * (ARC_EDGE_GAIN if view.turning else 1)
+    top = (silhouette.power * silhouette.seen)[[3]].T
     for edge, power, held in (("side", sides, view.reach >= WHOLE_REACH_M), ("top", top, view.high >= WHOLE_TO_M)):
         if held and any(_opened(line[:, None] > AT_EDGE, view.pixels(LEAST_LIMB_M)).any() for line in power.T):
             raise ScanError(f"outside the picture: the person reaches past the {edge} of the {side} panel")
@@ -203,8 +207,9 @@ def _require_no_holes(side: str, silhouette: Silhouette, other: Silhouette, view
     if (stature := silhouette.stature) is not None:
         if stature < LEAST_STATURE_M:
             raise ScanError(f"partly hidden: the {side} panel sees nobody standing upright")
-        crown = silhouette.seen[np.abs(view.heights - stature + 0.06).argmin(), np.abs(across) < ARM_FROM_M]
-        if crown.sum() > view.pixels(WIDEST_HEAD_M) and not silhouette.plain[view.heights > stature + 0.04].any():
+        solid = silhouette.power > AT_EDGE
+        crown = solid[np.abs(view.heights - stature + 0.06).argmin(), np.abs(across) < WIDEST_HEAD_M / 2]
+        if stature < HIGHEST_SHOULDERS_M and crown.all() and not silhouette.plain[view.heights > stature + 0.04].any():
             raise ScanError(f"partly hidden: the {side} panel sees no head")
         trunk = (heights > 0.55 * stature) & (heights < 0.73 * stature) & (np.abs(across) < 0.08)
         rest = _opened(silhouette.seen, hole) & ((heights < 0.45 * stature) | (heights > 0.8 * stature))
