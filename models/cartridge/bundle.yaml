@@ -1,6 +1,6 @@
 format: 1
 arch: yolo
-sha256: cc4d035862f5fa6c5fda4f27d5be7aae26c3c4acee96ab0ea8c2d5ab5ae61e78
+sha256: ffa73616a00e02e6fb539fcb3abec8064cf363c08c8c54d92ed4e3e4bc2bb1bd
 origin:
   sensor: cage
   subject: cartridge
@@ -19,8 +19,8 @@ rejecting:
 - dent
 - stain
 thresholds:
-  dent: 0.5844
-  stain: 0.5844
+  dent: 0.5716
+  stain: 0.5716
 close_look:
-  sha256: 229b803b08dc1002822e00ddf0e9b03aa2e43262cb3e5a8c0c39b78221c43d09
-  lift: -1.4751
+  sha256: f51901d912e17366bf0610a16f85c69f5f3a01fd0ee0d8f7123c17c692031e6d
+  lift: -1.3393
