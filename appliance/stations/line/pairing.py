@@ -302,6 +302,8 @@ class Pairing:
         first = self._opening[0]
         if first is not None and first.frame_id is None and 0 < item.earliest - first.earliest < self._gap:
             self._unlearn()  # The first part after a gap has no frame, and this may be it.
+        if self._learnt is not None and not (self._slow_link() or self._is_usual(item, frame)):
+            self._note_astray(item.count)
         doubt = self._slow_link() or ("" if self._is_usual(item, frame) else UNPROVEN)
         if doubt or (item.after_gap and frame.after_gap):
             self._try_to_learn(item, frame, doubt)
@@ -394,6 +396,7 @@ class Pairing:
         if self._learnt is None or self.memory is None or self.memory.delay_s is None:
             return False
         tolerance = self._tolerance if item.stamped else self._tolerance + (item.latest - item.earliest) / 2
+        tolerance = min(tolerance, self._window)
         least = frame.earliest - item.latest - tolerance
         most = frame.latest - item.earliest + tolerance
         return least <= self.memory.delay_s <= most or least <= self._learnt <= most
@@ -441,7 +444,11 @@ class Pairing:
             leeway = frame.latest - frame.earliest + before.latest - before.earliest
             slip = max(self._camera.unexplained(frame.slip), self._output.unexplained(before.slip))
             if leeway < self._window and slip < self._tolerance:
-                self._astray.add(before.count)
+                self._note_astray(before.count)
+
+    def _note_astray(self, count: int) -> None:
+        """A frame fell between two triggers, or near one but not at the usual time."""
+        self._astray.add(count)
         if len(self._astray) >= MAX_ASTRAY:
             self._astray.clear()
             self._unlearn()
