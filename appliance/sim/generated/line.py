@@ -199,7 +199,7 @@ class Checker:
                 since <= (part.triggered or 0) <= until for since, until in self._station.gaps
             ):
                 self._breaches.append(f"lost: part {part.number} has neither a record nor a gap")
-        unheard = sum(len(part.tags) for part in triggered) - len(self._heard)
+        unheard = sum(len(part.tags) for part in self._line.parts) - len(self._heard)
         if self._gap_ids > unheard:
             self._breaches.append(f"counted twice: gaps cover {self._gap_ids} ids, and {unheard} went unheard")
 

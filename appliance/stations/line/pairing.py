@@ -269,6 +269,8 @@ class Pairing:
         if not self._singles_out(item, frame):
             wider = item.latest - item.earliest > frame.latest - frame.earliest
             item.doubt = TRIGGER_LATE if wider else FRAME_LATE
+            if self._is_sharply_timed(item, frame) and least_apart(item, frame) > self._tolerance / 2:
+                self._note_astray(item.count)
             if not self._is_usual_at_an_end(item, frame):
                 item.fault(item.doubt)
                 return
@@ -292,7 +294,9 @@ class Pairing:
             last_item, last_frame = self._on_time
             camera_lost = lateness(frame) - lateness(last_frame)
             output_lost = lateness(item) - lateness(last_item)
-            if min(camera_lost, output_lost) < self._tolerance:  # If both are late, neither is a reference.
+            # If both are late, neither is a reference. A trigger's stamp stays sharp while the station is paused.
+            held_up = (item.heard - item.earliest) - (last_item.heard - last_item.earliest) >= self._window
+            if min(camera_lost, output_lost) < self._tolerance and not (held_up and camera_lost >= self._tolerance):
                 self._camera.blame_clock(camera_lost)
                 self._output.blame_clock(output_lost)
         self._on_time = (item, frame)
@@ -439,12 +443,14 @@ class Pairing:
                 continue
             frame.examined = self._offset_in_doubt = True
             before = next((item for item in reversed(self._items.values()) if item.latest < frame.earliest), None)
-            if before is None or before.frame_id is not None:
-                continue
-            leeway = frame.latest - frame.earliest + before.latest - before.earliest
-            slip = max(self._camera.unexplained(frame.slip), self._output.unexplained(before.slip))
-            if leeway < self._window and slip < self._tolerance:
+            if before is not None and before.frame_id is None and self._is_sharply_timed(before, frame):
                 self._note_astray(before.count)
+
+    def _is_sharply_timed(self, item: Item, frame: Exposure) -> bool:
+        """No stall and no slip of a clock can explain the time between the two."""
+        leeway = frame.latest - frame.earliest + item.latest - item.earliest
+        slip = max(self._camera.unexplained(frame.slip), self._output.unexplained(item.slip))
+        return leeway < self._window and slip < self._tolerance
 
     def _note_astray(self, count: int) -> None:
         """A frame fell between two triggers, or near one but not at the usual time."""

@@ -81,7 +81,6 @@ class ControllerSession:
     _received: int
     _setup_due: float
     _beaten: float
-    _asked: float
     _linked: bool
 
     def __init__(
@@ -93,6 +92,7 @@ class ControllerSession:
         cameras: Mapping[float, float] | None = None,
     ) -> None:
         """`cameras` gives the encoder counts from the photo-eye for each distance in mm."""
+        self._asked = now
         self._setup = setup
         self._new_session = new_session
         self._belt = belt
