@@ -48,6 +48,8 @@ class Cadence:
         self.cyclic = False
         self.since = -math.inf
         """A trigger that the last request brought was made after this."""
+        self.answered = -math.inf
+        """The last request was made after this. While the PLC catches up, that is before its silence, if it had one."""
         self.first_silence = math.inf
         """When the first silence since the last trigger began."""
         self._silence = SILENT_SHARE * period_s
@@ -71,6 +73,7 @@ class Cadence:
         catching_up = self._last - self._busy < self._silence and self._last - self._resumed < CATCH_UP_S
         if not catching_up:
             self.since = self._last
+        self.answered = self._last if self.since == -math.inf else self.since
         if silent:
             self._resumed = now
             self.first_silence = min(self.first_silence, self._last) if self.cyclic else math.inf
@@ -111,7 +114,7 @@ class PlcTiming:
         self._clock_ms = last + _signed(clock_ms - last)
         self._clock.observe(self._clock_ms / 1000, now)
         if not self._timed:  # A PLC waits for each reply, so its next request is a round trip too.
-            self._clock.round_trip(now - max(self.reads.since, self.writes.since) - self._best_trip)
+            self._clock.round_trip(now - max(self.reads.answered, self.writes.answered) - self._best_trip)
 
     def trigger(self, block: ControlBlock, now: float) -> Reading:
         if is_stamped(block) and self._clock_ms is not None:
