@@ -150,6 +150,18 @@ def test_a_further_cameras_bundle_and_pictures_come_along(tmp_path, move):
         assert images.get(1, 1, "head").frame.read_bytes() == b"pixels"
 
 
+def test_a_promotion_stays_with_its_camera(tmp_path, move):
+    main = yaml.safe_load(template("line"))
+    camera = {key: main[key] for key in ("model", "subject", "views", "outline")}
+    station = write_station(tmp_path / "old", cameras={"head": camera | {"camera": {"type": "socket", "port": 5601}}})
+    config = load_station(station)
+    promoted = bundle(tmp_path / "promoted")
+    Overrides().promoted(config, 0, "model", store_bundle(promoted, config.journal.path), "head").save(config)
+    restored = in_force(load_station(move(station)[0]))
+    assert load_bundle(restored.cameras["head"].model).checksum == promoted.checksum
+    assert load_bundle(restored.model).checksum == load_bundle("cartridge").checksum
+
+
 def test_a_station_that_has_never_run_shares_no_id_with_its_copy(tmp_path, move):
     spare, _ = move(station := write_station(tmp_path / "old"))
     with boot(station) as old, boot(spare) as new:

@@ -272,7 +272,8 @@ def _settle(station: Path, manifest: archive.Manifest) -> list[str]:
     for each in saved.promotions:  # Each notes the path that it overrides, which may have changed.
         if not archive.is_plain_name(each.folder):
             raise InputError(f"a promotion names {each.folder}, which is outside its folder")
-        overrides = overrides.promoted(config, each.job, each.key, config.journal.path.parent / each.folder)
+        stored = config.journal.path.parent / each.folder
+        overrides = overrides.promoted(config, each.job, each.key, stored, each.camera)
     overrides.save(config)
     _require_bundles(layout, overrides)
     if manifest.software != version("linesift"):
