@@ -48,8 +48,8 @@ class Sidecars:
             supervisor.start()
 
     def send(self, message: Status | ItemResult) -> None:
-        for name, supervisor in self._supervisors.items():
-            if (share := message if isinstance(message, Status) else self._share(name, message)) is not None:
+        for supervisor in self._supervisors.values():
+            if (share := message if isinstance(message, Status) else self._share(supervisor, message)) is not None:
                 supervisor.feed(share)
 
     @property
@@ -65,19 +65,20 @@ class Sidecars:
         self._supervisors = {}
         _close(list(supervisors.values()))
 
-    def _share(self, name: str, item: ItemResult) -> ItemResult | None:
-        match name:
+    def _share(self, supervisor: Supervisor, item: ItemResult) -> ItemResult | None:
+        match supervisor.name:
             case "shadow" if item.again:
                 return None
             case "web":
-                return item if not item.pixel_bytes or self._worth_showing(item) else item.without_pixels()
+                whole = not item.pixel_bytes or self._worth_showing(item, supervisor.report.picture_every_s)
+                return item if whole else item.without_pixels()
             case "images":
                 wanted = item.pixel_bytes and not item.sample and self._sampling
                 return item if wanted and wanted.wants(item.result, item.at) else None
-        return item if name == "shadow" else None
+        return item if supervisor.name == "shadow" else None
 
-    def _worth_showing(self, item: ItemResult) -> bool:
-        asked_s = self._supervisors["web"].report.picture_every_s
+    def _worth_showing(self, item: ItemResult, asked_s: float | None) -> bool:
+        """`asked_s` is how often an open set-up page wants a picture."""
         if asked_s is not None and item.at - self._pictured_for_setup >= asked_s:
             self._pictured_for_setup = item.at
             return True
