@@ -21,7 +21,7 @@ from appliance.files import replacing
 from appliance.learn.train.crops import Batch, Crops, Prefetcher
 from appliance.learn.train.export import as_tensor
 from appliance.learn.train.model import Model
-from appliance.learn.train.optimiser import Optimiser
+from appliance.learn.train.optimiser import Optimiser, has_bfloat16
 from appliance.learn.train.plan import Recipe, TrainingPlan
 
 log = logging.getLogger(__name__)
@@ -151,9 +151,7 @@ class TrainingRun:
     def _loss(self, network: Model, batch: Batch, progress: float) -> tuple[Tensor, Tensor | None]:
         x = as_tensor(batch.pixels, self.device)
         objects = torch.from_numpy(batch.objects).to(self.device)
-        # Without hardware for it, bfloat16 is several times slower than float32.
-        half = torch.cuda.is_bf16_supported(False) if x.is_cuda else torch.cpu._is_avx512_bf16_supported()
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=half):
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=has_bfloat16(self.device)):
             return network.loss(x, objects, progress)
 
     def _save(self) -> None:

@@ -1,8 +1,10 @@
 """What the training loop and the exporter need of a model, and the backbones that every model is built on."""
 
+from functools import partial
 from itertools import pairwise
 
 import onnx
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -42,9 +44,11 @@ class Folded(nn.Module):
             pixels = x.permute(0, 2, 3, 1)
             rows = self._activated(functional.linear(pixels.flatten(0, 2), weight.flatten(1), bias))
             return rows.unflatten(0, pixels.shape[:3]).permute(0, 3, 1, 2)
-        return self._activated(
-            functional.conv2d(x, weight, bias, conv.stride, conv.padding, conv.dilation, conv.groups)
-        )
+        convolve = partial(functional.conv2d, stride=conv.stride, padding=conv.padding, groups=conv.groups)
+        if conv.groups > 1 and conv.stride != (1, 1):  # On a CPU, its gradient takes 70 times as long in bfloat16.
+            with torch.autocast("cpu", enabled=False):
+                return self._activated(convolve(x.float(), weight, bias).to(x.dtype))
+        return self._activated(convolve(x, weight, bias))
 
     def _activated(self, x: Tensor) -> Tensor:
         return x.relu_() if self.relu else x

@@ -1,7 +1,7 @@
 """Muon for the convolution kernels and AdamW for the rest.
 
-Muon makes every direction of a kernel's update equally long. torch's own takes only matrices, one at a time, and works
-in bfloat16, which is several times slower than float32 on a CPU that lacks it.
+Muon makes every direction of a kernel's update equally long. torch's own takes only matrices, one at a time, and always
+works in bfloat16.
 """
 
 from collections import defaultdict
@@ -17,6 +17,11 @@ WARM_UP_STEPS = 30
 _MOMENTUM = 0.9
 _DECAY = 0.05
 _LEAST_ROWS, _MOST_ROWS = 16, 512
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Without hardware for it, bfloat16 is several times slower than float32."""
+    return torch.cuda.is_bf16_supported(False) if device.type == "cuda" else torch.cpu._is_avx512_bf16_supported()
 
 
 class _Muon(torch.optim.Optimizer):
@@ -38,18 +43,27 @@ class _Muon(torch.optim.Optimizer):
         torch._foreach_lerp_(averages, gradients, 1 - _MOMENTUM)
         torch._foreach_lerp_(gradients, averages, _MOMENTUM)
         # The order of a matrix's columns does not matter, and with the channels last nothing is copied.
-        updates = whitened([gradient.movedim(1, -1).flatten(1) for gradient in gradients])
+        matrices = [gradient.movedim(1, -1).flatten(1) for gradient in gradients]
+        updates = whitened(matrices, half=has_bfloat16(kernels[0].device))
         torch._foreach_mul_(updates, [0.2 * rate * max(update.shape) ** 0.5 for update in updates])
         weights = [kernel.movedim(1, -1) for kernel in kernels]
         torch._foreach_mul_(kernels, 1 - rate * _DECAY)
         torch._foreach_sub_(weights, [update.view_as(weight) for update, weight in zip(updates, weights, strict=True)])
 
 
-def whitened(matrices: Sequence[Tensor]) -> list[Tensor]:
-    """Each matrix with its singular values brought near one, by Newton-Schulz steps on its smaller Gram matrix.
+def whitened(matrices: Sequence[Tensor], half: bool) -> list[Tensor]:
+    """Each matrix with its singular values brought near one, by four Newton-Schulz steps on its smaller Gram matrix.
 
-    Gram matrices of one size take their steps together.
+    With `half` they are taken in bfloat16, where a Gram matrix is precise enough for two, and is then made afresh.
     """
+    results = torch._foreach_div(list(matrices), torch._foreach_add(torch._foreach_norm(list(matrices)), 1e-12))
+    if not half:
+        return _stepped(results, 4)
+    return [each.float() for each in _stepped(_stepped([each.bfloat16() for each in results], 2), 2)]
+
+
+def _stepped(matrices: Sequence[Tensor], steps: int) -> list[Tensor]:
+    """Gram matrices of one size take their steps together."""
     by_side = defaultdict(list)
     for index, matrix in enumerate(matrices):
         by_side[min(matrix.shape)].append(index)
@@ -57,22 +71,15 @@ def whitened(matrices: Sequence[Tensor]) -> list[Tensor]:
     for side, members in by_side.items():
         alike = [matrices[index] for index in members]
         grams = torch.stack([each @ each.T if len(each) == side else each.T @ each for each in alike])
-        for index, each, root in zip(members, alike, _inverse_roots(grams), strict=True):
+        total = _newton_schulz(grams)
+        factor = total
+        for _ in range(steps - 1):
+            grams = factor @ grams @ factor
+            factor = _newton_schulz(grams)
+            total = factor @ total
+        for index, each, root in zip(members, alike, total, strict=True):
             results[index] = root @ each if len(each) == side else each @ root.T
     return [results[index] for index in range(len(matrices))]
-
-
-def _inverse_roots(grams: Tensor) -> Tensor:
-    """Roughly the inverse square root of each of [n, side, side]."""
-    power = grams.diagonal(dim1=1, dim2=2).sum(1)[:, None, None] + 1e-24
-    grams = grams / power
-    total = _newton_schulz(grams)
-    factor = total
-    for _ in range(3):
-        grams = factor @ grams @ factor
-        factor = _newton_schulz(grams)
-        total = factor @ total
-    return total * power.rsqrt()
 
 
 def _newton_schulz(grams: Tensor) -> Tensor:

@@ -102,10 +102,18 @@ def test_a_resumed_run_keeps_its_backbone_when_given_more_minutes():
     assert chosen(images(900), checkpoint={"net": "mobilenet", "shrink": 1}, minutes=600).net == "mobilenet"
 
 
-def test_matrices_are_whitened_together_as_they_are_alone():
+@pytest.mark.parametrize("half", [False, True])
+def test_matrices_are_whitened_together_as_they_are_alone(half):
     torch.manual_seed(0)
     matrices = [torch.randn(shape) * 10.0**-n for n, shape in enumerate([(16, 90), (90, 16), (32, 200), (16, 60)])]
-    for matrix, white in zip(matrices, whitened(matrices), strict=True):
+    for matrix, white in zip(matrices, whitened(matrices, half), strict=True):
         left, _, right = torch.linalg.svd(matrix, full_matrices=False)
-        assert torch.allclose(white, whitened([matrix])[0], atol=1e-4)
+        assert torch.allclose(white, whitened([matrix], half)[0], atol=0.02 if half else 1e-4)
         assert torch.linalg.matrix_norm(white - left @ right, 2) < 0.35
+
+
+@pytest.mark.parametrize("half", [False, True])
+def test_a_gradient_of_low_rank_stays_bounded_when_whitened(half):
+    torch.manual_seed(0)
+    matrices = [torch.randn(128, rank) @ torch.randn(rank, 600) for rank in (1, 2, 8)] + [torch.zeros(128, 600)]
+    assert max(torch.linalg.matrix_norm(white, 2) for white in whitened(matrices, half)) < 1.3
