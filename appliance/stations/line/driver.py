@@ -27,7 +27,6 @@ from appliance.stations.images import inspect_image
 from appliance.stations.line.cameras import Camera
 from appliance.stations.line.inspector import LineInspector
 from appliance.stations.line.logic import (
-    STARTING,
     Action,
     Expose,
     Fire,
@@ -40,7 +39,7 @@ from appliance.stations.line.logic import (
     Withdraw,
 )
 from appliance.stations.line.outputs.actuator import Actuator, signal_for
-from appliance.stations.line.pairing import PairingState
+from appliance.stations.line.pairing import STARTING, PairingState
 from appliance.stations.line.settings import StationFile
 from appliance.stations.line.transit import Transit
 from appliance.vision.inspector import ImageInspector

@@ -19,14 +19,13 @@ from appliance.records import MAIN_CAMERA, Frame, InspectionResult, Result, Verd
 from appliance.settings import Settings
 from appliance.stations.line.belt import BeltSettings
 from appliance.stations.line.cameras import Camera, Cameras, Part
-from appliance.stations.line.pairing import PairingState
+from appliance.stations.line.pairing import STARTING, PairingState
 
 PAUSE_S = 0.5
 FAULTS_IN_A_ROW = 5
 MAX_SPACING_S = 10
 BIN_FULL = "the reject bin is full: empty it and press reset"
 IN_A_ROW = "too many rejects in a row: look at the last verdicts' reasons, then press reset"
-STARTING = "the camera or the output is not connected yet"
 REAL_CAMERA = "the bundle was trained on simulated data, and this camera is real: train one on this camera's frames"
 STALLED = "the detector has stalled: the box is overloaded, or the station must be restarted"
 
@@ -369,7 +368,7 @@ class Line:
     def _pairing_fault_reason(self, now: float) -> str:
         for camera, tracker in self._cameras.trackers.items():
             if fault_reason := tracker.pairing.fault_reason(now):
-                return of_camera(camera, fault_reason)
+                return STARTING if fault_reason == STARTING else of_camera(camera, fault_reason)
         return ""
 
     def _has_real_cameras(self) -> bool:

@@ -32,7 +32,10 @@ UNSTAMPED_CHANGE_PAIRS = 4
 MAX_LATE_STARTS = 2
 NEW_LINK_S = 2.0
 """A camera's new link may begin with a backlog, which nothing shows until it ends. Its pairs must agree this long."""
+FIRST_LOOK_S = 0.25
+"""After a restart, frames from before it may still be coming, and the unit of the camera's clock is not yet known."""
 
+STARTING = "the camera or the output is not connected yet"
 NO_FRAME = "no frame came for this trigger: check the camera, its cable and its trigger wire"
 SLIPPED = "the camera's count and the triggers disagree: an exposure or a trigger was missed or doubled"
 NEW_LINK = "the camera has just connected, and its count is not yet matched to the triggers"
@@ -124,7 +127,8 @@ class Pairing:
     def missed(self, now: float) -> None:
         """Parts may have gone by unheard until now, so the spacing before it shows nothing."""
         self._run.clear()
-        self._last_trigger = now
+        if self.memory is not None:
+            self._last_trigger = now
 
     def trigger(self, item: Item) -> None:
         self.memory = self.memory or PairingState(None)
@@ -167,6 +171,8 @@ class Pairing:
 
     def fault_reason(self, now: float) -> str:
         """Why a part would fault now, whatever its frame. A gap in the feed ends that."""
+        if self._offset is None and self.memory is not None and now - self._camera_up < FIRST_LOOK_S:
+            return STARTING
         if self._doubt and now - max(self._last_trigger, self._last_frame) < self._gap:
             return self._explain(self._doubt)
         return ""
@@ -269,8 +275,7 @@ class Pairing:
         if not self._singles_out(item, frame):
             wider = item.latest - item.earliest > frame.latest - frame.earliest
             item.doubt = TRIGGER_LATE if wider else FRAME_LATE
-            if self._is_sharply_timed(item, frame) and least_apart(item, frame) > self._tolerance / 2:
-                self._note_astray(item.count)
+            self._watch_delay(item, frame)
             if not self._is_usual_at_an_end(item, frame):
                 item.fault(item.doubt)
                 return
@@ -306,9 +311,8 @@ class Pairing:
         first = self._opening[0]
         if first is not None and first.frame_id is None and 0 < item.earliest - first.earliest < self._gap:
             self._unlearn()  # The first part after a gap has no frame, and this may be it.
-        if self._learnt is not None and not (self._slow_link() or self._is_usual(item, frame)):
-            self._note_astray(item.count)
-        doubt = self._slow_link() or ("" if self._is_usual(item, frame) else UNPROVEN)
+        self._watch_delay(item, frame)
+        doubt = self._slow_link(item, frame) or ("" if self._is_usual(item, frame) else UNPROVEN)
         if doubt or (item.after_gap and frame.after_gap):
             self._try_to_learn(item, frame, doubt)
         elif self._is_first_of_each(item, frame):
@@ -327,8 +331,9 @@ class Pairing:
 
     def _is_first_of_each(self, item: Item, frame: Exposure) -> bool:
         """Since a restart, so no count can exist yet. A trigger that was heard late may have others before it."""
-        first = self._offset is None and item.count == 1 and frame is self._opening[1]
-        return first and item.stamped and item.heard - item.earliest < self._window
+        first = self._offset is None and item.count == 1 and item.after_gap and frame is self._opening[1]
+        watched = item.earliest - self._camera_up >= FIRST_LOOK_S
+        return first and watched and item.stamped and item.heard - item.earliest < self._window
 
     def _try_to_learn(self, item: Item, frame: Exposure, doubt: str) -> None:
         length = self._extend_run(item, frame)
@@ -393,16 +398,20 @@ class Pairing:
                 other.fault(other.doubt)
 
     def _unlearn(self) -> None:
+        """If the count had slipped before, a delay that wanders by a period would make the old offset fit again."""
+        if self._doubt and self._learnt is not None:
+            self._offset = None
         self._learnt = None
         self.memory = replace(self.memory or PairingState(None), delay_s=None)
 
-    def _is_usual(self, item: Item, frame: Exposure) -> bool:
+    def _is_usual(self, item: Item, frame: Exposure, frame_slip: float = 0, item_slip: float = 0) -> bool:
+        """Each may have been earlier than it seems by its slip."""
         if self._learnt is None or self.memory is None or self.memory.delay_s is None:
             return False
         tolerance = self._tolerance if item.stamped else self._tolerance + (item.latest - item.earliest) / 2
         tolerance = min(tolerance, self._window)
-        least = frame.earliest - item.latest - tolerance
-        most = frame.latest - item.earliest + tolerance
+        least = frame.earliest - frame_slip - item.latest - tolerance
+        most = frame.latest - item.earliest + item_slip + tolerance
         return least <= self.memory.delay_s <= most or least <= self._learnt <= most
 
     def _is_usual_at_an_end(self, item: Item, frame: Exposure) -> bool:
@@ -416,9 +425,12 @@ class Pairing:
         wait = frame.heard - item.heard
         return any(abs(wait - usual) < within_s for usual in self._waits)
 
-    def _slow_link(self) -> str:
+    def _slow_link(self, item: Item, frame: Exposure) -> str:
         """A link that is a period slower looks like a missed or an extra exposure, so the count must not change."""
-        return OUTPUT_SLIPPED if self._output.may_be_slow else CAMERA_SLIPPED if self._camera.may_be_slow else ""
+        if self._output.may_be_slow or self._output.unexplained(item.slip) >= self._window:
+            return OUTPUT_SLIPPED
+        slow = self._camera.may_be_slow or self._camera.unexplained(frame.slip) >= self._window
+        return CAMERA_SLIPPED if slow else ""
 
     def _slipped(self, item: Item, frame: Exposure) -> str:
         """Why a pair that keeps the count could be wrong: a slower link could make up for a slip of the count."""
@@ -443,18 +455,18 @@ class Pairing:
                 continue
             frame.examined = self._offset_in_doubt = True
             before = next((item for item in reversed(self._items.values()) if item.latest < frame.earliest), None)
-            if before is not None and before.frame_id is None and self._is_sharply_timed(before, frame):
-                self._note_astray(before.count)
+            if before is not None and before.frame_id is None:
+                self._watch_delay(before, frame)
 
-    def _is_sharply_timed(self, item: Item, frame: Exposure) -> bool:
-        """No stall and no slip of a clock can explain the time between the two."""
-        leeway = frame.latest - frame.earliest + item.latest - item.earliest
-        slip = max(self._camera.unexplained(frame.slip), self._output.unexplained(item.slip))
-        return leeway < self._window and slip < self._tolerance
-
-    def _note_astray(self, count: int) -> None:
-        """A frame fell between two triggers, or near one but not at the usual time."""
-        self._astray.add(count)
+    def _watch_delay(self, item: Item, frame: Exposure) -> None:
+        """Counts a frame that no stall or slip of a clock can put at the usual time after this trigger or the next."""
+        if self._learnt is None:
+            return
+        early_s = max(self._camera.unexplained(frame.slip), 0)
+        for other in filter(None, (item, self._items.get(item.count + 1))):
+            if self._is_usual(other, frame, early_s, max(self._output.unexplained(other.slip), 0)):
+                return
+        self._astray.add(item.count)
         if len(self._astray) >= MAX_ASTRAY:
             self._astray.clear()
             self._unlearn()

@@ -10,7 +10,7 @@
 import math
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from appliance.io import events
 from appliance.io.clock import PROMPT_S, Reading, RemoteClock
@@ -52,6 +52,8 @@ class Cadence:
         """The last request was made after this. While the PLC catches up, that is before its silence, if it had one."""
         self.first_silence = math.inf
         """When the first silence since the last trigger began."""
+        self.interrupted = False
+        """It has been heard, and then not for as long as a PLC's watchdog allows."""
         self._silence = SILENT_SHARE * period_s
         self._last = -math.inf
         self._idle = self._prompt = self._silences = 0
@@ -75,6 +77,7 @@ class Cadence:
             self.since = self._last
         self.answered = self._last if self.since == -math.inf else self.since
         if silent:
+            self.interrupted |= WATCHDOG_S < now - self._last < math.inf
             self._resumed = now
             self.first_silence = min(self.first_silence, self._last) if self.cyclic else math.inf
         if silent or (catching_up and triggered):
@@ -121,7 +124,7 @@ class PlcTiming:
             at, leeway, slip = self._clock.read((self._clock_ms - _signed(block.clock_ms - block.trigger_ms)) / 1000)
         else:
             changes_only = self.writes.lapsed and self.reads.cyclic
-            cadence = self.writes if self.writes.cyclic and not changes_only else self.reads
+            cadence = self.writes if self.writes.steady and not changes_only else self.reads
             at = min(cadence.since if cadence.steady else now, now - self._delay)
             if self._fires:
                 at = min(at, cadence.first_silence)
@@ -399,7 +402,7 @@ class PlcHandshake:
         swapped = last is not None and item - last == 1 << 16
         if swapped:
             found.append(events.Missed(None, self._last_judged, SWAPPED))
-        elif item != (last or 0) % 0xFFFFFFFF + 1:
+        elif item != (last or 0) % 0xFFFFFFFF + 1 or (last is None and self._timing.reads.interrupted):
             found += self._missed(item)
         if fault_reason := SWAPPED if swapped else self._fault_reason(block):
             self.error = Error.TRIGGER_REFUSED
@@ -419,8 +422,9 @@ class PlcHandshake:
     def _missed(self, item: int) -> list[events.OutputEvent]:
         """This id does not follow the last. Only ids above all recent ones are surely not on record yet."""
         last = self._last_item
-        if last is None:
-            return [events.Missed.between(None, item - 1, self._last_judged, UNHEARD)]
+        if last is None:  # Only a PLC that has been seen idle is known to have no old trigger waiting.
+            unheard = events.Missed.between(None, item - 1, self._last_judged, UNHEARD)
+            return [replace(unheard, unwatched=not self._timing.reads.cyclic)]
         heard = max((one for one, _ in self._recent if one - item <= self._oldest_write), default=last)
         if item == self._highest + 1 == heard + 1:
             return []
