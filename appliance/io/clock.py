@@ -75,8 +75,8 @@ class RemoteClock:
         """The last message answered one of ours, and took at most this much longer than a prompt one would."""
         self.slip = min(self.slip, max(extra_s, 0))
 
-    def observe(self, remote: float, received: float) -> None:
-        """A message stamped `remote` had arrived by `received`."""
+    def observe(self, remote: float, received: float, due_s: float = math.inf) -> None:
+        """A message stamped `remote` had arrived by `received`. Its device had to send it within `due_s` of the last."""
         if self._reconnected and remote < self._last.remote:
             self.restart()
         self._reconnected = False
@@ -91,6 +91,9 @@ class RemoteClock:
             elapsed = (self._anchor.remote - self._first.remote) * self._rate.seconds
             self.slip = self._anchor.received - self._first.received - elapsed
         lag = self._lag(message)
+        leapt = lag < -LEAP_S or (remote - before.remote) * self._rate.seconds > due_s
+        if leapt and self._two_way:  # That hides whatever the link has lost since the last prompt message.
+            self.slip = max(self.slip, received - (self._anchor or before).received)
         if lag > PROMPT_S:
             self._wait_out(message, before)
             return
@@ -99,8 +102,6 @@ class RemoteClock:
             self._leap = -lag
             if not self._two_way:
                 self.slip += lag
-            elif -lag > LEAP_S:  # It hides whatever the link has lost since the last prompt message.
-                self.slip = max(self.slip, received - (self._anchor or before).received)
         if lag <= 0:
             self._anchor = message
         self._late.clear()

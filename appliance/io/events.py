@@ -25,6 +25,8 @@ class Trigger:
     slip: float = 0.0
     stale: bool = False
     stamped: bool = True
+    queued: bool = False
+    """It may have been waiting in the output since before the station was listening."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +44,7 @@ class Reached:
 class Missed:
     """From `since` until now, triggers went unheard: `count` of them, or None if nobody counted.
 
+    A count of 0 is a device's word that none did, which holds only if it has not been restarted meanwhile.
     A spell that was `unwatched` may have ended with a part, so it is no gap in the feed.
     """
 

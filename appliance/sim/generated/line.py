@@ -210,7 +210,7 @@ class Checker:
         stops = self._line.belt.stops
         held: set[int] = set()
         struck = -math.inf
-        for part in self._line.parts:
+        for part in self._line.parts[:-RECOVERY_PARTS]:
             at = part.triggered
             record = self._records.get(part.number)
             if at is not None and part.fault:  # A stopped belt can bring its fault long after the burst.
@@ -245,8 +245,6 @@ def _may_be_undecidable(bursts: list[Burst]) -> bool:
 # A line drawn from a seed: its output, rate, spacing and steady oddities, and then bursts of faults.
 
 ITEMS = 600
-LAST_ITEMS = 5
-"""These wait until every fault has ended. Lost triggers come to light only when a later one is heard."""
 OUTPUTS = {"plc": 10, "controller": 9, "coils": 1}
 RATES = {"plc": (100, 300, 600, 600), "controller": (100, 300, 600, 1200), "coils": (60, 150)}
 UNITS = (1, 1, 1, 1, 0.999, 1.001, 0.001, 0.1, 0.694, 8)
@@ -336,7 +334,9 @@ class _Run:
         distances = {MAIN_CAMERA: 0.0} | {f"c{n}": share * furthest_mm for n, share in enumerate(plant.further, 2)}
         cameras = [Camera(name, delay_s=plant.stated_s, distance_mm=mm) for name, mm in distances.items()]
         self._station = station = ModelStation(belt, wires, defective, seed, cameras)
-        self._world = world.World(layout, wires.device, station.places, station, ITEMS, {}, seed, 0, ITEMS - LAST_ITEMS + 1)
+        # Lost triggers come to light only when a later one is heard, so the last parts wait for the faults to end.
+        hold_at = ITEMS - RECOVERY_PARTS + 1
+        self._world = world.World(layout, wires.device, station.places, station, ITEMS, {}, seed, 0, hold_at)
         self._belt = self._world.belt
         self._set_quirks()
         station.attach(self._belt)
@@ -396,7 +396,7 @@ class _Run:
 
     def _burst(self) -> None:
         now = self._belt.now
-        if len(self._world.parts) >= ITEMS - LAST_ITEMS:
+        if len(self._world.parts) >= ITEMS - RECOVERY_PARTS:
             return
         burst = Burst(draw_burst(self._rng, self._kinds, now, self._spacing_s), now, now)
         self._checker.bursts.append(burst)

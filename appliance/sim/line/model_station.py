@@ -183,7 +183,8 @@ class ModelStation:
         self.entries.append(
             Entry(action.triggered, action.tag, action.frame, inspection.verdict, inspection.reason, None)
         )
-        self._recorded_to = action.triggered
+        if inspection.verdict is not Verdict.FAULT:  # Only its frame proves a trigger's time.
+            self._recorded_to = action.triggered
         self.on_record(action, self._shown.pop(action.result.item, {}))
 
 

@@ -87,19 +87,23 @@ def least_apart(item: Item, frame: Exposure) -> float:
 
 
 def is_uneven(run: Sequence[Pair], reach_s: float) -> bool:
-    """The frames repeat the triggers' spacing as paired, and would not if shifted by any number of parts in reach."""
+    """The frames repeat the triggers' spacing as paired, and would not if shifted by any number of parts in reach.
+
+    One odd spacing is no proof, since two faults can give the triggers and the frames one each.
+    """
     triggers = [item.earliest for item, _ in run]
     frames = [frame.earliest for _, frame in run]
     shifts = sum(at >= triggers[-1] - reach_s for at in triggers)
-    if len(run) < shifts + 3:
+    if len(run) < shifts + 4:
         return False
-    limit = 2 * _scatter(triggers, frames) + UNEVEN_S
+    limit = 2 * _scatter(triggers, frames, 0) + UNEVEN_S
     return all(
-        _scatter(triggers[shift:], frames) > limit and _scatter(triggers, frames[shift:]) > limit
+        _scatter(triggers[shift:], frames, 1) > limit and _scatter(triggers, frames[shift:], 1) > limit
         for shift in range(1, shifts + 1)
     )
 
 
-def _scatter(triggers: list[float], frames: list[float]) -> float:
-    delays = [frame - trigger for trigger, frame in zip(triggers, frames, strict=False)]
-    return max(delays) - min(delays)
+def _scatter(triggers: list[float], frames: list[float], outliers: int) -> float:
+    """Of the delays, without this many at either end."""
+    delays = sorted(frame - trigger for trigger, frame in zip(triggers, frames, strict=False))
+    return delays[-1 - outliers] - delays[outliers]

@@ -57,6 +57,7 @@ class Item:
     latest: float
     slip: float = 0.0
     stamped: bool = True
+    queued: bool = False
     at_camera: bool = True
     """False while it is on its way to a camera further down the belt."""
     in_view_from: float = -math.inf

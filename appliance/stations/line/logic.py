@@ -136,6 +136,7 @@ class Line:
     ) -> None:
         self._cameras = Cameras(belt, cameras, measures_travel)
         self._memories = {camera.name: camera.memory for camera in cameras}
+        self._has_run_before = any(self._memories.values())
         self._gap = belt.gap_s
         self._faults_in_a_row = 0
         self._last_fault = ""
@@ -210,7 +211,7 @@ class Line:
                 self._inspect_s = self.inspecting_for(now)
                 self._inspecting_since = None
                 tracker.inspected(event.item, event.inspection)
-            case events.Missed():
+            case events.Missed() if event.count != 0 or self._has_run_before:
                 self._actions.append(RecordGap(self._cameras.skip(event, now), event.since, event.reason))
             case events.Spoiled():
                 self._spoil(event)

@@ -119,6 +119,7 @@ class Pairing:
             self._opening = (None, None)
         elif self._camera_up == math.inf:
             self._camera_up = now
+            self._previous = None
             self._camera.reconnect()
             if self.memory is not None:
                 self._last_frame = now
@@ -127,10 +128,11 @@ class Pairing:
     def missed(self, now: float) -> None:
         """Parts may have gone by unheard until now, so the spacing before it shows nothing."""
         self._run.clear()
-        if self.memory is not None:
-            self._last_trigger = now
+        self._last_trigger = now
 
     def trigger(self, item: Item) -> None:
+        if item.queued and self.memory is not None:
+            self.missed(item.latest)
         self.memory = self.memory or PairingState(None)
         slipped = item.slip - self._newest.slip if self._newest else 0
         item.after_gap = item.earliest - max(slipped, 0) - self._last_trigger >= self._gap
@@ -288,6 +290,7 @@ class Pairing:
             return
         else:
             self._last_delay = measured
+            self._offset_in_doubt = True
             item.doubt = ODD_DELAY
         self._unproven = [*self._unproven[-HISTORY:], item]
 
@@ -301,9 +304,11 @@ class Pairing:
             output_lost = lateness(item) - lateness(last_item)
             # If both are late, neither is a reference. A trigger's stamp stays sharp while the station is paused.
             held_up = (item.heard - item.earliest) - (last_item.heard - last_item.earliest) >= self._window
+            # With room for a part between the two, the trigger may be that part's, and its exposure missed.
+            room = output_lost >= self._window and item.latest - last_item.latest > output_lost + self._half
             if min(camera_lost, output_lost) < self._tolerance and not (held_up and camera_lost >= self._tolerance):
                 self._camera.blame_clock(camera_lost)
-                self._output.blame_clock(output_lost)
+                self._output.blame_clock(0 if room else output_lost)
         self._on_time = (item, frame)
 
     def _change_count(self, item: Item, frame: Exposure) -> None:
@@ -386,13 +391,13 @@ class Pairing:
 
     def _close_chain(self, item: Item, kept_count: bool) -> None:
         """The waiting pairs are proven if they fill every place since the last proven pair. In a hole, two slips of
-        the count could have cancelled."""
+        the count could have cancelled. So they could beside an odd frame, unless a pair's own time singles it out."""
         chain = [other for other in self._unproven if other.count < item.count or not kept_count]
         self._unproven = [other for other in self._unproven if other.count > item.count and kept_count]
         places = sorted(other.count for other in chain)
         whole = kept_count and places == list(range(self._proven_count + 1, item.count))
         for other in chain:
-            if whole:
+            if whole and (other.doubt == ODD_DELAY or not self._offset_in_doubt):
                 other.proven = True
             else:
                 other.fault(other.doubt)
@@ -404,15 +409,15 @@ class Pairing:
         self._learnt = None
         self.memory = replace(self.memory or PairingState(None), delay_s=None)
 
-    def _is_usual(self, item: Item, frame: Exposure, frame_slip: float = 0, item_slip: float = 0) -> bool:
-        """Each may have been earlier than it seems by its slip."""
+    def _is_usual(self, item: Item, frame: Exposure) -> bool:
+        tolerance = self._tolerance if item.stamped else self._tolerance + (item.latest - item.earliest) / 2
+        return self._holds_usual(frame.earliest - item.latest, frame.latest - item.earliest, min(tolerance, self._window))
+
+    def _holds_usual(self, least: float, most: float, tolerance: float) -> bool:
+        """The usual delay, as first learnt or as lately seen, lies between these."""
         if self._learnt is None or self.memory is None or self.memory.delay_s is None:
             return False
-        tolerance = self._tolerance if item.stamped else self._tolerance + (item.latest - item.earliest) / 2
-        tolerance = min(tolerance, self._window)
-        least = frame.earliest - frame_slip - item.latest - tolerance
-        most = frame.latest - item.earliest + item_slip + tolerance
-        return least <= self.memory.delay_s <= most or least <= self._learnt <= most
+        return any(least - tolerance <= usual <= most + tolerance for usual in (self.memory.delay_s, self._learnt))
 
     def _is_usual_at_an_end(self, item: Item, frame: Exposure) -> bool:
         """If a link stalled, its stamps are right. If a clock lost time, its arrivals are."""
@@ -421,9 +426,10 @@ class Pairing:
         return usual is not None and any(abs(one - usual) <= self._tolerance for one in delays)
 
     def _arrived_as_usual(self, item: Item, frame: Exposure, within_s: float) -> bool:
-        """The two arrived as far apart as proven pairs have, whatever their stamps say."""
-        wait = frame.heard - item.heard
-        return any(abs(wait - usual) < within_s for usual in self._waits)
+        """The two arrived as far apart as most proven pairs have, whatever their stamps say."""
+        waits = sorted(self._waits)
+        rare = len(waits) // 4
+        return bool(waits) and waits[rare] - within_s < frame.heard - item.heard < waits[-1 - rare] + within_s
 
     def _slow_link(self, item: Item, frame: Exposure) -> str:
         """A link that is a period slower looks like a missed or an extra exposure, so the count must not change."""
@@ -462,9 +468,10 @@ class Pairing:
         """Counts a frame that no stall or slip of a clock can put at the usual time after this trigger or the next."""
         if self._learnt is None:
             return
-        early_s = max(self._camera.unexplained(frame.slip), 0)
         for other in filter(None, (item, self._items.get(item.count + 1))):
-            if self._is_usual(other, frame, early_s, max(self._output.unexplained(other.slip), 0)):
+            least = frame.earliest - max(self._camera.unexplained(frame.slip), 0) - other.latest
+            most = frame.latest - other.earliest + max(self._output.unexplained(other.slip), 0)
+            if self._holds_usual(least, most, self._tolerance / 2):
                 return
         self._astray.add(item.count)
         if len(self._astray) >= MAX_ASTRAY:

@@ -104,6 +104,7 @@ class Tracker:
             latest=trigger.latest,
             slip=trigger.slip,
             stamped=trigger.stamped,
+            queued=trigger.queued,
         )
         if trigger.fault_reason:
             item.fault(trigger.fault_reason)

@@ -29,7 +29,7 @@ from appliance.stations.line.outputs.actuator import (
 )
 from appliance.stations.line.outputs.encoder import Encoder
 from firmware_io import serial_protocol as wire
-from firmware_io.controller import STALL_MS
+from firmware_io.controller import STALL_MS, STATUS_MS
 from firmware_io.conveyor import MAX_PARTS
 from firmware_io.serial_port import SerialPort
 
@@ -79,6 +79,8 @@ class _Part(NamedTuple):
 class ControllerSession:
     _session: int
     _received: int
+    _timed: int
+    """The last line whose stamp was given to the clock."""
     _setup_due: float
     _beaten: float
     _linked: bool
@@ -128,9 +130,11 @@ class ControllerSession:
         found: list[events.OutputEvent] = []
         messages = self._decoder.feed(data)
         for message in messages:
-            fresh = message.session == self._session and message.sequence > self._received
+            fresh = message.session == self._session and message.sequence > max(self._received, self._timed)
             if fresh and message.kind in ("STATUS", "TRIGGER"):
-                self._clock.observe(message.fields[0] / 1000, now)
+                lines = message.sequence - self._timed if self._timed else math.inf
+                self._timed = message.sequence
+                self._clock.observe(message.fields[0] / 1000, now, (lines * STATUS_MS + 2 * STALL_MS) / 1000)
         for message in messages:
             if message.session == self._session and message.sequence > self._received:
                 if not self._linked:
@@ -202,7 +206,7 @@ class ControllerSession:
         self._session = self._new_session()
         self._clock.reconnect()
         self._linked = False
-        self._received = 0
+        self._received = self._timed = 0
         self._setup_due = now
         self._beaten = -math.inf
 

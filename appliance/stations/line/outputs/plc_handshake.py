@@ -10,7 +10,7 @@
 import math
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from appliance.io import events
 from appliance.io.clock import PROMPT_S, Reading, RemoteClock
@@ -44,7 +44,7 @@ _WRAP = 1 << 31
 class Cadence:
     """One kind of request. It is `cyclic` once it has been seen to go on between parts."""
 
-    def __init__(self, period_s: float) -> None:
+    def __init__(self, period_s: float, now: float) -> None:
         self.cyclic = False
         self.since = -math.inf
         """A trigger that the last request brought was made after this."""
@@ -53,7 +53,8 @@ class Cadence:
         self.first_silence = math.inf
         """When the first silence since the last trigger began."""
         self.interrupted = False
-        """It has been heard, and then not for as long as a PLC's watchdog allows."""
+        """There has been a silence since the station started."""
+        self._started = now
         self._silence = SILENT_SHARE * period_s
         self._last = -math.inf
         self._idle = self._prompt = self._silences = 0
@@ -77,7 +78,7 @@ class Cadence:
             self.since = self._last
         self.answered = self._last if self.since == -math.inf else self.since
         if silent:
-            self.interrupted |= WATCHDOG_S < now - self._last < math.inf
+            self.interrupted |= now - max(self._last, self._started) > self._silence
             self._resumed = now
             self.first_silence = min(self.first_silence, self._last) if self.cyclic else math.inf
         if silent or (catching_up and triggered):
@@ -96,9 +97,9 @@ class Cadence:
 class PlcTiming:
     """`delay_s` is the most that a trigger without a time can be late, on a link that has not stalled."""
 
-    def __init__(self, period_s: float, delay_s: float, fires: bool) -> None:
-        self.reads = Cadence(period_s)
-        self.writes = Cadence(period_s)
+    def __init__(self, period_s: float, delay_s: float, fires: bool, now: float) -> None:
+        self.reads = Cadence(period_s, now)
+        self.writes = Cadence(period_s, now)
         self._clock = RemoteClock(samples=4, two_way=True)
         self._delay = max(0 if fires else delay_s, 2 * PROMPT_S)
         self._fires = fires
@@ -156,6 +157,7 @@ WATCHDOG_S = 0.5
 
 UNHEARD = "the PLC's item id jumped, so its triggers did not reach the station: check the network and the PLC's program"
 RESTARTED = "the PLC's item id did not rise: the PLC was restarted, or its counter has under 32 bits"
+UNCOUNTED = "the PLC was silent, and its item id then began at 1: any parts that it saw before were not heard of"
 SWAPPED = "the PLC's item id rose by 65536, so it sends its words the other way round: change output.word_order"
 LANE_STOP = "the PLC has stopped the belt: clear the good lane, check the gate and the photo-eye, and press reset"
 STALE = "the PLC sent an id that it has lately used or skipped: an old write came late, or the PLC was restarted"
@@ -201,7 +203,7 @@ class PlcHandshake:
         self._oldest_write = max(self._on_belt, OLDEST_TRIGGER_S / belt.period_s)
         """In ids."""
         self._block = ControlBlock()
-        self._timing = PlcTiming(belt.period_s, habits.delay_s, habits.fire)
+        self._timing = PlcTiming(belt.period_s, habits.delay_s, habits.fire, now)
         self._status = events.LineStatus()
         self._shown = -math.inf
         self._owed: deque[_Result] = deque()
@@ -402,8 +404,10 @@ class PlcHandshake:
         swapped = last is not None and item - last == 1 << 16
         if swapped:
             found.append(events.Missed(None, self._last_judged, SWAPPED))
-        elif item != (last or 0) % 0xFFFFFFFF + 1 or (last is None and self._timing.reads.interrupted):
+        elif item != (last or 0) % 0xFFFFFFFF + 1:
             found += self._missed(item)
+        elif last is None and self._timing.reads.interrupted:
+            found.append(events.Missed(0, self._last_judged, UNCOUNTED))
         if fault_reason := SWAPPED if swapped else self._fault_reason(block):
             self.error = Error.TRIGGER_REFUSED
         self._in_order = self._in_order + 1 if item - 1 == last else 0
@@ -413,7 +417,8 @@ class PlcHandshake:
         self._recent.append((item, block.trigger_ms))
         self._owed.append(_Result(item, at - slip, at + leeway + self._budget))
         reason = STALE if stale else fault_reason
-        return [*found, events.Trigger(item, at, at + leeway, self._habits.fire, reason, slip, stale, stamped)]
+        queued = last is None and not self._timing.reads.cyclic  # A PLC that has been seen idle has none waiting.
+        return [*found, events.Trigger(item, at, at + leeway, self._habits.fire, reason, slip, stale, stamped, queued)]
 
     def _is_newest(self, block: ControlBlock) -> bool:
         """An old write is stamped no later than the triggers that overtook it, or than its own first copy."""
@@ -422,9 +427,8 @@ class PlcHandshake:
     def _missed(self, item: int) -> list[events.OutputEvent]:
         """This id does not follow the last. Only ids above all recent ones are surely not on record yet."""
         last = self._last_item
-        if last is None:  # Only a PLC that has been seen idle is known to have no old trigger waiting.
-            unheard = events.Missed.between(None, item - 1, self._last_judged, UNHEARD)
-            return [replace(unheard, unwatched=not self._timing.reads.cyclic)]
+        if last is None:
+            return [events.Missed.between(None, item - 1, self._last_judged, UNHEARD)]
         heard = max((one for one, _ in self._recent if one - item <= self._oldest_write), default=last)
         if item == self._highest + 1 == heard + 1:
             return []
