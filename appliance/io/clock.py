@@ -28,6 +28,10 @@ LEAP_S = 0.02
 """A message that is this early shows a leap of the clock, and not just a quicker trip."""
 REVISED = 1.25
 """A clock that slews changes its rate by less than this factor."""
+UNSETTLED_S = 10.0
+"""For this long after a resynchronisation, a leap may hide the link's delay that caused it."""
+UNKNOWN_GAIN_S = 60.0
+"""The slip falls by this when a gain is suspected, so that no lateness before or after can cancel it."""
 SAMPLE_S = 0.08
 SAMPLES = 16
 OLDEST_S = 3600.0
@@ -64,7 +68,7 @@ class RemoteClock:
         self._anchor: _Message | None = None
         self._last = _Message(-math.inf, -math.inf)
         self._late: list[_Message] = []
-        self._leap_to = -math.inf
+        self._leap_to = self._resynchronised = -math.inf
         self._leap = 0.0
 
     def reconnect(self) -> None:
@@ -97,6 +101,8 @@ class RemoteClock:
         if lag > PROMPT_S:
             self._wait_out(message, before)
             return
+        if not self._two_way and received - before.received > LEAP_S and self._ends_steady_lateness(lag, received):
+            self.slip -= UNKNOWN_GAIN_S  # A link that catches up delivers its messages together.
         if lag < -PROMPT_S:
             self._leap_to = remote
             self._leap = -lag
@@ -124,6 +130,12 @@ class RemoteClock:
             return lag
         return max(lag - self._rate.drift * elapsed, 0)
 
+    def _ends_steady_lateness(self, lag: float, received: float) -> bool:
+        if len(self._late) < 2:
+            return lag < -LEAP_S and received - self._resynchronised < UNSETTLED_S
+        first, second = map(self._lag, self._late[-2:])
+        return second > LEAP_S and abs(first - second) < second / 8
+
     def _wait_out(self, message: _Message, before: _Message) -> None:
         """A backlog that arrives all at once is not waited out: the messages after it are prompt."""
         late = self._late
@@ -138,6 +150,7 @@ class RemoteClock:
             promptest = min(*recent, *late[-2:], key=self._lag)
             self.slip += self._lag(promptest)
             self._anchor = promptest
+            self._resynchronised = message.received
             self._leap_to = -math.inf
             late.clear()
 

@@ -27,6 +27,7 @@ FAILED_ONCE = (
     *(139, 149, 303, 329, 1090, 2037, 2077, 2078, 2085, 3028, 3030, 3036, 3042, 3054, 3089, 3110, 3141, 3195, 3224),
     *(3407, 3412, 3418, 3495, 3500, 3608, 3656, 3706, 3754, 3765, 3791, 3828),
     *(110002, 120301, 130215, 130300, 130306, 130388, 130527),
+    *(3619, 130174, 200054, 200254, 200477, 200603, 200948, 200964),
 )
 PLANT = line.LinePlant("controller", 300, 0, False, 1, True, 0, 0, 0, 1, True, False)
 PLC = replace(PLANT, output="plc")
@@ -78,6 +79,27 @@ BURSTS = {
         PLANT,
         ("to-station delay", 0, 3, 0.4),
         ("output-clock step-forward", 0.1, 0, 2.3),
+    ),
+    "a frame from before a restart is still on its way": (
+        replace(PLANT, rate=1200, camera_unit=0.001, send_s=0.15),
+        ("station restart", 0, 0.09, 0),
+    ),
+    "a PLC halts with a trigger from before a restart": (
+        replace(PLC, rate=100, plc_stamps=False),
+        ("station restart", 0, 0.6, 0),
+        ("plc halt", 0.6, 2.3, 0),
+    ),
+    "a PLC restarts just after the station": (PLC, ("station restart", 0, 0.05, 0), ("plc restart", 0.4, 0.5, 0)),
+    "a camera's delay creeps by a part": (replace(PLC, rate=600, plc_stamps=False), ("camera delay", 0, 0, 0.15)),
+    "a controller's clock leaps by what its link lost": (
+        PLANT,
+        ("to-station delay", 0, 1.2, 0.2),
+        ("output-clock step-forward", 0.03, 0, 0.2),
+    ),
+    "an exposure is missed as a controller's link slows by a part": (
+        replace(PLANT, rate=100),
+        ("camera pause", 0, 0.6, 0),
+        ("to-station delay", 0, 2, 0.6),
     ),
     "a module obeys old writes": (
         replace(PLANT, output="coils", rate=150),

@@ -214,6 +214,7 @@ def test_unlock_focus_draw_and_capture_in_a_browser(browser, line):
     assert line.server.report().picture_every_s is None
     browser.find("dialog [name=token]").send_keys(line.tokens.operator + "\n")
     browser.shows("#cover", "Waiting for a picture")
+    browser.wait(lambda: line.server.report().picture_every_s)  # A station sends no pictures until it is asked.
     line.judge("reject", reason=MARKUP, pixels=taken(disc(), gain=2))
     browser.shows("#warning", "blown out")
     browser.shows("#caption", MARKUP)

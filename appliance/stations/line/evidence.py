@@ -46,10 +46,10 @@ class Lateness:
         if self._reconnected and abs(slip) < self._tolerance:  # Its clock has started again.
             self._harmless = 0.0
         self._reconnected = False
-        self._harmless = min(self._harmless, late)
+        timed = self._two_way and slip < self._slip  # What a round trip leaves of the slip is all the link's.
+        self._harmless = 0.0 if timed else min(self._harmless, late)
         caught_up = now - self._heard < self._half
-        answered_promptly = self._two_way and slip < self._slip
-        if caught_up or answered_promptly:
+        if caught_up or timed:
             self._steady = 0.0
         else:
             self._steady = max(self._steady, min(late, self._late) - self._harmless)

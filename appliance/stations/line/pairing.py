@@ -303,7 +303,8 @@ class Pairing:
             camera_lost = lateness(frame) - lateness(last_frame)
             output_lost = lateness(item) - lateness(last_item)
             # If both are late, neither is a reference. A trigger's stamp stays sharp while the station is paused.
-            held_up = (item.heard - item.earliest) - (last_item.heard - last_item.earliest) >= self._window
+            age_s = item.heard - item.earliest
+            held_up = age_s >= min(last_item.heard - last_item.earliest + self._window, self._half)
             # With room for a part between the two, the trigger may be that part's, and its exposure missed.
             room = output_lost >= self._window and item.latest - last_item.latest > output_lost + self._half
             if min(camera_lost, output_lost) < self._tolerance and not (held_up and camera_lost >= self._tolerance):

@@ -120,13 +120,17 @@ class PlcTiming:
         if not self._timed:  # A PLC waits for each reply, so its next request is a round trip too.
             self._clock.round_trip(now - max(self.reads.answered, self.writes.answered) - self._best_trip)
 
-    def trigger(self, block: ControlBlock, now: float) -> Reading:
+    def trigger(self, block: ControlBlock, now: float, first_seen: float) -> Reading:
+        """Its id was `first_seen` with Trigger on. That is before now if an old write hid the edge."""
         if is_stamped(block) and self._clock_ms is not None:
             at, leeway, slip = self._clock.read((self._clock_ms - _signed(block.clock_ms - block.trigger_ms)) / 1000)
+            if self._fires and not self.writes.lapsed and self.writes.since == self.writes.first_silence < at:
+                leeway += at - self.writes.since  # The clock may have leapt in the silence that this write ends.
+                at = self.writes.since
         else:
             changes_only = self.writes.lapsed and self.reads.cyclic
             cadence = self.writes if self.writes.steady and not changes_only else self.reads
-            at = min(cadence.since if cadence.steady else now, now - self._delay)
+            at = min(cadence.since if cadence.steady else now, now - self._delay, first_seen)
             if self._fires:
                 at = min(at, cadence.first_silence)
             leeway = now - at
@@ -218,6 +222,8 @@ class PlcHandshake:
         """The highest recent id. If lower ones came after it and were old writes, the count goes on from it."""
         self._recent: deque[tuple[int, int]] = deque(maxlen=math.ceil(min(self._oldest_write, MAX_RECENT)))
         """The id and the TriggerTime of each."""
+        self._hidden: dict[int, float] = {}
+        """The last id that came while Trigger was already on, and when."""
         self._last_judged = now
         """The trigger time of the last part that was judged. Only its frame proves such a time."""
         self._job_asked: int | None = None
@@ -231,6 +237,8 @@ class PlcHandshake:
         self._timing.writes.hear(now, *self._activity())
         if address <= plc_map.CLOCK_ADDRESS and address + len(values) == plc_map.CONTROL_WORDS and block.clock_ms:
             self._timing.hear_clock(block.clock_ms, now)
+        if before & block.bits & Command.TRIGGER and block.item not in (0, self._last_item):
+            self._hidden = {block.item: self._hidden.get(block.item, now)}
         if before == block.bits:
             return []
         found: list[events.OutputEvent] = []
@@ -391,7 +399,7 @@ class PlcHandshake:
     def _trigger(self, block: ControlBlock, now: float) -> list[events.OutputEvent]:
         last = self._last_item
         item = block.item or (last or 0) % 0xFFFFFFFF + 1
-        at, leeway, slip = self._timing.trigger(block, now)
+        at, leeway, slip = self._timing.trigger(block, now, self._hidden.pop(block.item, now))
         stamped = is_stamped(block)
         fresh = stamped and leeway < self._tolerance and self._is_newest(block)
         highest = self._highest
