@@ -97,17 +97,20 @@ class RemoteClock:
         lag = self._lag(message)
         leapt = lag < -LEAP_S or (remote - before.remote) * self._rate.seconds > due_s
         if leapt and self._two_way:  # That hides whatever the link has lost since the last prompt message.
-            self.slip = max(self.slip, received - (self._anchor or before).received)
+            self.slip += received - (self._anchor or before).received
         if lag > PROMPT_S:
             self._wait_out(message, before)
             return
-        if not self._two_way and received - before.received > LEAP_S and self._ends_steady_lateness(lag, received):
-            self.slip -= UNKNOWN_GAIN_S  # A link that catches up delivers its messages together.
-        if lag < -PROMPT_S:
+        gained = max(-lag, 0)
+        if not self._two_way and received - before.received > LEAP_S:  # A link that catches up sends all at once.
+            steady = self._steady_lateness()
+            gained += steady
+            if steady or (lag < -LEAP_S and received - self._resynchronised < UNSETTLED_S):
+                self.slip -= UNKNOWN_GAIN_S
+        if gained > PROMPT_S:
             self._leap_to = remote
-            self._leap = -lag
-            if not self._two_way:
-                self.slip += lag
+            self._leap = gained
+            self.slip -= 0 if self._two_way else gained
         if lag <= 0:
             self._anchor = message
         self._late.clear()
@@ -130,11 +133,12 @@ class RemoteClock:
             return lag
         return max(lag - self._rate.drift * elapsed, 0)
 
-    def _ends_steady_lateness(self, lag: float, received: float) -> bool:
+    def _steady_lateness(self) -> float:
+        """That of the last two messages, if they were equally late."""
         if len(self._late) < 2:
-            return lag < -LEAP_S and received - self._resynchronised < UNSETTLED_S
+            return 0.0
         first, second = map(self._lag, self._late[-2:])
-        return second > LEAP_S and abs(first - second) < second / 8
+        return second if second > LEAP_S and abs(first - second) < second / 8 else 0.0
 
     def _wait_out(self, message: _Message, before: _Message) -> None:
         """A backlog that arrives all at once is not waited out: the messages after it are prompt."""

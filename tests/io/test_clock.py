@@ -62,7 +62,7 @@ def test_on_a_two_way_link_only_a_round_trip_lowers_the_slip():
     assert clock.slip > 60
     clock.round_trip(0.6)
     clock.observe(1.7, 1.1)
-    assert clock.slip == 0.6
+    assert clock.slip == pytest.approx(0.7), "a leap can hide all of the silence before it"
     clock.round_trip(0)
     clock.observe(9, 1.5)
     assert clock.slip == pytest.approx(0.4)

@@ -56,7 +56,7 @@ class Cadence:
         """There has been a silence since the station started."""
         self._started = now
         self._silence = SILENT_SHARE * period_s
-        self._last = -math.inf
+        self._last = self._last_steady = -math.inf
         self._idle = self._prompt = self._silences = 0
         self._resumed = self._busy = -math.inf
         """When the last silence ended, and when it or a trigger after it was last seen."""
@@ -68,7 +68,7 @@ class Cadence:
     @property
     def steady(self) -> bool:
         """A silence would be a stall."""
-        return self.cyclic or self._prompt >= BUSY_REQUESTS
+        return self.cyclic or self._last - self._last_steady < CATCH_UP_S
 
     def hear(self, now: float, triggered: bool, idle: bool) -> None:
         """After a silence, a PLC may have several triggers to catch up on, each with a handshake of its own."""
@@ -80,13 +80,14 @@ class Cadence:
         if silent:
             self.interrupted |= now - max(self._last, self._started) > self._silence
             self._resumed = now
-            self.first_silence = min(self.first_silence, self._last) if self.cyclic else math.inf
+            self.first_silence = min(self.first_silence, self._last) if self.steady else math.inf
         if silent or (catching_up and triggered):
             self._busy = now
         self._idle = self._idle + 1 if idle and not silent else 0
         self._silences += silent
         self._prompt = 0 if silent else self._prompt + 1
         if self._prompt >= BUSY_REQUESTS:
+            self._last_steady = now
             self._silences = 0
         if self._idle >= CYCLIC_REQUESTS:
             self.cyclic = True
