@@ -80,7 +80,7 @@ class RemoteClock:
         self.slip = min(self.slip, max(extra_s, 0))
 
     def observe(self, remote: float, received: float, due_s: float = math.inf) -> None:
-        """A message stamped `remote` had arrived by `received`. Its device had to send it within `due_s` of the last."""
+        """A message stamped `remote` had arrived by `received`. It was due within `due_s` of the last."""
         if self._reconnected and remote < self._last.remote:
             self.restart()
         self._reconnected = False

@@ -412,7 +412,9 @@ class Pairing:
 
     def _is_usual(self, item: Item, frame: Exposure) -> bool:
         tolerance = self._tolerance if item.stamped else self._tolerance + (item.latest - item.earliest) / 2
-        return self._holds_usual(frame.earliest - item.latest, frame.latest - item.earliest, min(tolerance, self._window))
+        return self._holds_usual(
+            frame.earliest - item.latest, frame.latest - item.earliest, min(tolerance, self._window)
+        )
 
     def _holds_usual(self, least: float, most: float, tolerance: float) -> bool:
         """The usual delay, as first learnt or as lately seen, lies between these."""
