@@ -19,6 +19,7 @@ from appliance.imaging.baseline import best_seconds
 from appliance.learn.datasets.audit import Checked
 from appliance.learn.train.fit import training_device
 from appliance.learn.train.model import PLAIN
+from appliance.learn.train.optimiser import has_bfloat16
 from appliance.learn.train.papers.heatmap import fitting_scale
 from appliance.learn.train.plan import Recipe, TrainingPlan
 from appliance.vision.detect.bundle import Origin, load_bundle
@@ -114,8 +115,8 @@ def _recipe(plan: TrainingPlan, origin: Origin, train: Sequence[Checked], net: s
 
 # The backbone. A pretrained one is as good or better, unless every class has many boxes and the run is long.
 
-_MANY_BOXES = 150
-_LONG_RUN_PIXELS = 10_000 * 16 * 192**2
+_MANY_BOXES = 250
+_LONG_RUN_PIXELS = 4500 * 16 * 192**2
 
 
 def _best_net(plan: TrainingPlan, origin: Origin, train: Sequence[Checked]) -> str:
@@ -142,8 +143,8 @@ def _best_net(plan: TrainingPlan, origin: Origin, train: Sequence[Checked]) -> s
 
 # How the pictures are prepared.
 
-_MOST_SIDE, _LEAST_SIDE = 640, 320
-_ROOMY_OBJECT, _LEAST_OBJECT = 24, 12
+_MOST_SIDE, _LEAST_SIDE = 640, 256
+_ROOMY_OBJECT, _LEAST_OBJECT = 26, 12
 """Pixels across one of the smallest tenth of the objects: all that it gains from, and the least that it may get."""
 _UNEVEN_LIGHT = 20
 """Grey levels by which the pictures' means scatter."""
@@ -219,7 +220,7 @@ _PASSES, _PASSES_FROM_SCRATCH = 150, 400
 _LEAST_PIXELS = 1000 * _BATCH_PIXELS
 _GPU_PIXELS_A_SECOND = 30 * _BATCH_PIXELS
 _PIXELS_A_PRODUCT = 7000
-"""How many `mobilenet` trains on while a CPU multiplies two matrices of 512 x 512."""
+"""How many `mobilenet` trains on while a CPU multiplies two matrices of 512 x 512, in float32."""
 
 
 def _wanted_pixels(net: str, preprocess: Preprocess, train: Sequence[Checked], crop: int) -> float:
@@ -234,7 +235,8 @@ def _affordable_pixels(plan: TrainingPlan, net: str) -> float:
     if training_device().type == "cuda":
         return seconds * _GPU_PIXELS_A_SECOND
     square = torch.ones(512, 512)
-    return seconds * _PIXELS_A_PRODUCT / best_seconds(partial(torch.mm, square, square), 5) / _COSTS[net]
+    products = seconds / best_seconds(partial(torch.mm, square, square), 5)
+    return products * _PIXELS_A_PRODUCT * (2 if has_bfloat16(training_device()) else 1) / _COSTS[net]
 
 
 def _batch(plan: TrainingPlan, crop: int, pixels: float) -> int:

@@ -242,8 +242,21 @@ def export(network: Model, batches: Sequence[np.ndarray]) -> tuple[bytes, bytes]
         models = model, onnx.load(quantised)
     for each in models:
         helper.set_model_props(each, network.metadata())
-    fp32, int8 = (_taking_bytes(each, batches[0].shape[3]) for each in models)
-    return fp32, int8
+    fp32, int8 = models
+    channels = batches[0].shape[3]
+    if network.takes_four_channels:
+        _widen_first_kernel(int8.graph, 4 - channels)
+    return _taking_bytes(fp32, channels), _taking_bytes(int8, 4 if network.takes_four_channels else channels)
+
+
+def _widen_first_kernel(graph: onnx.GraphProto, channels: int) -> None:
+    """With zeros, so that whatever fills the new channels changes nothing."""
+    first = next(node for node in graph.node if node.op_type == "Conv")
+    stored = next(node.input[0] for node in graph.node if node.output[0] == first.input[1])
+    kernel = next(each for each in graph.initializer if each.name == stored)
+    widened = np.pad(numpy_helper.to_array(kernel), ((0, 0), (0, channels), (0, 0), (0, 0)))
+    kernel.CopyFrom(numpy_helper.from_array(widened, stored))
+    del graph.value_info[:]
 
 
 def with_mirror_images(model: bytes, mirrors: str) -> bytes:

@@ -1,6 +1,5 @@
 """What the training loop and the exporter need of a model, and the backbones that every model is built on."""
 
-from functools import partial
 from itertools import pairwise
 
 import onnx
@@ -44,11 +43,11 @@ class Folded(nn.Module):
             pixels = x.permute(0, 2, 3, 1)
             rows = self._activated(functional.linear(pixels.flatten(0, 2), weight.flatten(1), bias))
             return rows.unflatten(0, pixels.shape[:3]).permute(0, 3, 1, 2)
-        convolve = partial(functional.conv2d, stride=conv.stride, padding=conv.padding, groups=conv.groups)
+        shape = conv.stride, conv.padding, conv.dilation, conv.groups
         if conv.groups > 1 and conv.stride != (1, 1):  # On a CPU, its gradient takes 70 times as long in bfloat16.
             with torch.autocast("cpu", enabled=False):
-                return self._activated(convolve(x.float(), weight, bias).to(x.dtype))
-        return self._activated(convolve(x, weight, bias))
+                return self._activated(functional.conv2d(x.float(), weight, bias, *shape).to(x.dtype))
+        return self._activated(functional.conv2d(x, weight, bias, *shape))
 
     def _activated(self, x: Tensor) -> Tensor:
         return x.relu_() if self.relu else x
@@ -107,6 +106,9 @@ class Model(nn.Module):
 
     one_loss = True
     """False if the loss means different things as training goes on, so that it cannot tell when to stop early."""
+
+    takes_four_channels = False
+    """In INT8, its input is filled up to four channels. ONNX Runtime runs a fine first layer six times as fast so."""
 
     def loss(self, x: Tensor, objects: Tensor, progress: float) -> tuple[Tensor, Tensor | None]:
         """The loss, and if it can tell, scores [n, h, w] of what it saw where nothing is, on any even grid.

@@ -126,6 +126,7 @@ def logit(scores: np.ndarray) -> np.ndarray:
 OUTPUTS = ("logits", "reaches")
 MIRRORS = "mirrors"
 """Metadata: `h`, `v` or `h,v`. The maps of those mirror images are averaged with the picture's own."""
+_TO_FOUR_CHANNELS = {1: cv2.COLOR_GRAY2BGRA, 3: cv2.COLOR_BGR2BGRA}
 
 
 class OneStageDecoder:
@@ -134,10 +135,13 @@ class OneStageDecoder:
     def __init__(self, session: InferenceSession) -> None:
         self._session = session
         self.classes = session.get_outputs()[0].shape[1]
+        self._takes_four_channels = session.get_inputs()[0].shape[3] == 4
         mirrors = session.get_modelmeta().custom_metadata_map.get(MIRRORS, "")
         self._senses = [(y, x) for y in (1, -1)[: 1 + ("v" in mirrors)] for x in (1, -1)[: 1 + ("h" in mirrors)]]
 
     def __call__(self, prepared: Sequence[np.ndarray], thresholds: np.ndarray) -> list[Detections]:
+        if self._takes_four_channels:
+            prepared = [cv2.cvtColor(each, _TO_FOUR_CHANNELS[each.shape[2]]) for each in prepared]
         batch = stack(prepared)
         lowest = logit(thresholds).astype(np.float32)
         found = []
@@ -149,7 +153,9 @@ class OneStageDecoder:
         return found
 
     def _maps(self, batch: np.ndarray, y: int, x: int) -> tuple[np.ndarray, np.ndarray]:
-        logits, offsets = self._session.run(OUTPUTS, {INPUT: np.ascontiguousarray(batch[:, ::y, ::x])})
+        if x < 0:  # OpenCV does this 40 times as fast as NumPy.
+            batch = cv2.flip(batch.reshape(-1, *batch.shape[2:]), 1).reshape(batch.shape)
+        logits, offsets = self._session.run(OUTPUTS, {INPUT: np.ascontiguousarray(batch[:, ::y])})
         if x < 0 or y < 0:
             offsets = offsets[:, [1 - x, 2 - y, 1 + x, 2 + y]]
         return logits[:, :, ::y, ::x], offsets[:, :, ::y, ::x]

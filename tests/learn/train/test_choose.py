@@ -25,9 +25,10 @@ def machine(monkeypatch):
     monkeypatch.setattr(choosing, "training_device", lambda: torch.device("cpu"))
     monkeypatch.setattr(torch.cpu, "_is_vnni_supported", lambda: True)
     monkeypatch.setattr(choosing, "best_seconds", lambda *_: 0.004)
+    monkeypatch.setattr(choosing, "has_bfloat16", lambda _: False)
 
 
-def images(count=100, shape=(400, 640), box=(36, 36), light=0):
+def images(count=100, shape=(400, 640), box=(38, 38), light=0):
     samples = (Sample(Path(str(n)), (Label("pit", (0, 0, *box)),)) for n in range(count))
     return [Checked(each, shape, False, np.full(4, 100 + light * (n % 2))) for n, each in enumerate(samples)]
 
@@ -45,8 +46,8 @@ def chosen(train, origin=None, checkpoint=None, **options):
     ("shape", "box", "words"),
     [
         ((200, 200), (30, 60), "--scale 1 --no-level --mirrors h,v --crop 192 --batch 8 --flips h,v "),
-        ((400, 640), (36, 36), "--size 448 --no-level --mirrors h --crop 192 --batch 16 --flips h,v,t "),
-        ((470, 550), (90, 90), "--size 320 --no-level --mirrors h,v "),
+        ((400, 640), (38, 38), "--size 448 --no-level --mirrors h --crop 192 --batch 16 --flips h,v,t "),
+        ((470, 550), (90, 90), "--size 256 --no-level --mirrors h,v "),
         ((3000, 4000), (24, 24), "--scale 0.5 --no-level --mirrors none "),
     ],
 )
@@ -56,7 +57,7 @@ def test_pictures_shrink_as_far_as_their_small_objects_allow(shape, box, words):
 
 def test_a_cpu_without_vnni_gets_fewer_mirrors(monkeypatch):
     monkeypatch.setattr(torch.cpu, "_is_vnni_supported", lambda: False)
-    assert [chosen(images(box=(side, side))).mirrors for side in (36, 90)] == ["", "h"]
+    assert [chosen(images(box=(side, side))).mirrors for side in (38, 54, 90)] == ["", "h", "h,v"]
 
 
 def test_uneven_light_is_levelled_unless_the_user_says_not():
@@ -74,6 +75,11 @@ def test_a_cage_gets_what_a_line_has_time_for():
 def test_only_many_boxes_and_a_long_run_train_from_scratch():
     nets = [chosen(images(count), minutes=minutes).net for count, minutes in ((900, 600), (900, 20), (100, 600))]
     assert nets == ["medium", "mobilenet", "mobilenet"]
+
+
+def test_a_cpu_with_bfloat16_has_time_for_a_longer_run(monkeypatch):
+    monkeypatch.setattr(choosing, "has_bfloat16", lambda _: True)
+    assert chosen(images(900)).net == "medium"
 
 
 def test_without_the_hub_a_plain_backbone_trains(monkeypatch, caplog):

@@ -33,6 +33,14 @@ def hub(monkeypatch):
     return seeded
 
 
+def logits(model, pixels):
+    return open_session(model, 1).run(None, {"pixels": pixels})[0]
+
+
+def filled(pixels, level):
+    return np.pad(pixels, ((0, 0), (0, 0), (0, 0), (0, 4 - pixels.shape[3])), constant_values=level)
+
+
 def test_a_folded_backbone_sees_our_bytes_as_timms_sees_its_own(hub):
     pixels = np.random.default_rng(0).integers(256, size=(1, 256, 256, 3), dtype=np.uint8)
     model = hub(HUB_NAMES["mobilenet"])
@@ -53,8 +61,8 @@ def test_uneven_channels_cost_a_pretrained_backbone_nothing_in_int8(hub):
     network.eval()
 
     def int8_error():
-        fp32, int8 = (open_session(model, 1).run(None, {"pixels": pixels})[0] for model in export(network, [pixels]))
-        return (int8 - fp32).std()
+        fp32, int8 = export(network, [pixels])
+        return (logits(int8, filled(pixels, 0)) - logits(fp32, pixels)).std()
 
     even = int8_error()
     with torch.no_grad():
@@ -65,6 +73,18 @@ def test_uneven_channels_cost_a_pretrained_backbone_nothing_in_int8(hub):
         same = equalised(network, [as_tensor(pixels)])
         assert torch.allclose(same(as_tensor(pixels))[0], network(as_tensor(pixels))[0], atol=1e-3)
     assert int8_error() < 1.2 * even
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_what_fills_an_input_up_to_four_channels_changes_nothing(hub, channels):
+    pixels = np.random.default_rng(0).integers(256, size=(2, 64, 64, channels), dtype=np.uint8)
+    network = OneStage(imagenet_backbone("mobilenet", channels, load=True, trained=True), 2)
+    with torch.no_grad():
+        for _ in range(30):
+            network(as_tensor(pixels))
+    _, int8 = export(network.eval(), [pixels])
+    black, white = (logits(int8, filled(pixels, level)) for level in (0, 255))
+    assert np.array_equal(black, white) and not np.array_equal(black[0], black[1])
 
 
 def test_weights_come_from_a_folder_that_the_user_names(tmp_path):
