@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from appliance.sim.generated import line
+from appliance.sim.generated import line, line_checker
 from appliance.sim.generated.campaign import run_seeds
 from appliance.sim.generated.simulated_time import Fault
 from appliance.stations.line.pairing import Pairing
@@ -139,7 +139,7 @@ def test_with_four_cameras_every_good_part_passes_and_a_slow_belt_passes_no_wron
 def test_a_delay_that_leaves_no_trace_is_counted(monkeypatch):
     faults = [("camera-link delay", 0, 3, 0.2), ("camera-clock step-forward", 0, 0, 0.2)]
     report = play(monkeypatch, NO_TICKS, faults, 0)
-    assert not report.breaches and report.counts[line.HIDDEN_DELAY] == report.excused > 0
+    assert not report.breaches and report.counts[line_checker.HIDDEN_DELAY] == report.excused > 0
 
 
 def test_a_hidden_delay_and_a_missed_exposure_send_the_same_messages(monkeypatch):
@@ -148,7 +148,7 @@ def test_a_hidden_delay_and_a_missed_exposure_send_the_same_messages(monkeypatch
     def heard(*faults):
         messages = []
         monkeypatch.setattr(
-            line.HiddenDelays,
+            line_checker.HiddenDelays,
             "arrived",
             lambda self, connection, sent, header: messages.extend(
                 (self._timeline.now, header.id, header.captured_ns / 1e9)
