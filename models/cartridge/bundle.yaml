@@ -1,6 +1,6 @@
 format: 1
 arch: yolo
-sha256: ffa73616a00e02e6fb539fcb3abec8064cf363c08c8c54d92ed4e3e4bc2bb1bd
+sha256: 8aae3614fd78f8cdcdd291c4c737b4f6ec8187999d553c44cf2a9e19cd606f33
 origin:
   sensor: cage
   subject: cartridge
@@ -19,8 +19,8 @@ rejecting:
 - dent
 - stain
 thresholds:
-  dent: 0.5716
-  stain: 0.5716
+  dent: 0.5561
+  stain: 0.5561
 close_look:
-  sha256: f51901d912e17366bf0610a16f85c69f5f3a01fd0ee0d8f7123c17c692031e6d
-  lift: -1.3393
+  sha256: 59ff3d40e8c0ef9542acb4d6449ff559726d6de87001a650bd0eceaf0cb4d917
+  lift: -1.8061

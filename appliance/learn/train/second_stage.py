@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from appliance.learn.train.export import as_floats
 from appliance.learn.train.model import Backbone, Model
-from appliance.learn.train.optimiser import Optimiser
+from appliance.learn.train.optimiser import Optimiser, has_bfloat16
 from appliance.progress import progress
 from appliance.sim.cartridges.synthetic import FAINT, Labelled
 from appliance.vision.cage.candidates import CHANNELS, GRAINS, SURROUNDS, close_ups
@@ -126,7 +126,8 @@ class SecondStageNet(Model):
 
     def losses(self, x: Tensor, class_ids: Tensor, boxes: Tensor) -> Tensor:
         """A loss for each close-up."""
-        logits, placed = (each.flatten(1) for each in self(x))
+        with torch.autocast("cpu", torch.bfloat16, enabled=has_bfloat16(x.device)):
+            logits, placed = (each.flatten(1).float() for each in self(x))
         defect = (class_ids != NOTHING).float()
         finding = functional.softplus((1 - 2 * defect) * logits.logsumexp(1) + _MARGIN * defect)
         naming = functional.cross_entropy(logits, (class_ids - 1).clamp(min=0), reduction="none")

@@ -171,7 +171,7 @@ class Cartridges:
     """An endless supply of parts. A defective one has one defect, and a misfit has the wrong outline.
 
     With `for_training`, parts have up to 30 defects, most of them small or faint, and many blemishes.
-    `lamps` is the layout that lights a polished finish, or its name.
+    `lamps` is the layout that lights a polished finish, or its name. `grain` is one more layer like those of TEXTURES.
     """
 
     views = CageViews()
@@ -187,6 +187,7 @@ class Cartridges:
         kinds: tuple[str, ...] = TRAINED_KINDS,
         lamps: str | polish.Lighting = "bars",
         backlight: bool = False,
+        grain: tuple[float, int, int] | None = None,
         for_training: bool = False,
         stream: int = LINE_STREAM,
     ) -> None:
@@ -201,7 +202,7 @@ class Cartridges:
         self._backlight = backlight
         random = self._random(0, 0)
         self._noise = random.standard_normal(NOISE_POOL + self.views.width, F)
-        self._textures = [_texture(random, *layer) for layer in TEXTURES]
+        self._textures = [_texture(random, *layer) for layer in (*TEXTURES, grain) if layer]
         self._lamp_phases = random.uniform(0, 2 * np.pi, 2)
 
     def part(self, number: int) -> TurnedPart:
@@ -389,4 +390,4 @@ def _texture(random: np.random.Generator, depth: float, along: int, around: int)
     coarse = random.standard_normal((TEXTURE_ROWS // along, TEXTURE_COLUMNS // around), F) * F(depth / 0.85)
     wrapped = np.pad(coarse, ((0, 0), (2, 2)), "wrap")
     fine = cv2.resize(wrapped, None, fx=around, fy=along, interpolation=cv2.INTER_CUBIC)
-    return np.rint(fine[:, 2 * around : -2 * around]).astype(np.int8).ravel()
+    return np.rint(fine[:, 2 * around : -2 * around]).astype(np.int16).ravel()

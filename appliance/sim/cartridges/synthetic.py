@@ -102,7 +102,9 @@ def _labelled(supply: Cartridges, part: TurnedPart, wear: Wear, cage: CageViews 
 LEFT_OUT = {"lamps": "oblique", "finish": "mirror"}
 """No training set has this layout, or a finish as smooth."""
 _ROUGHNESS, _WAVINESS, _TOOL_MARKS = (0.1, 0.3), (0.004, 0.02), (0.002, 0.015)
-_SET_UP_PARTS, _PROBES = 20, 2
+_GRAIN_DEPTHS, _GRAIN_SIZES = (8, 130), (1, 2, 2, 4)
+"""In thousandths of the reflectance, and in texels. Tumbled and blasted parts are grainy."""
+_SET_UP_PARTS, _PROBES = 12, 2
 _PLAIN_CHANGE, _LEAST_CHANGE = 20, 4
 """Grey levels, over 3 x 3 pixels of the frame: what makes a defect visible, and the least that is a part of one."""
 _LOBES_APART = 5
@@ -114,6 +116,9 @@ def polished_training_set(items: int, seed: int) -> Iterator[Labelled]:
     random = np.random.default_rng(seed)
     for set_up in range(-(-items // _SET_UP_PARTS)):
         finish = Finish(1.0, 1, *(random.uniform(*each) for each in (_TOOL_MARKS, _ROUGHNESS, _WAVINESS)))
+        along, around = random.choice(_GRAIN_SIZES, 2).tolist()
+        least, most = _GRAIN_DEPTHS
+        depth = least * (most / (along * around) ** 0.2 / least) ** random.random()
         supply = Cartridges(
             supply_seed(seed, set_up),
             1,
@@ -121,6 +126,7 @@ def polished_training_set(items: int, seed: int) -> Iterator[Labelled]:
             finishes=(finish,),
             lamps=_any_lamps(random),
             backlight=random.random() < 0.4,
+            grain=(depth, along, around),
             for_training=True,
             stream=TRAIN_STREAM,
         )
@@ -130,7 +136,7 @@ def polished_training_set(items: int, seed: int) -> Iterator[Labelled]:
             kind = (*TRAINED_KINDS, None)[item % 3]
             defects = tuple(_plainer(mark, random) for mark in part.defects if mark.label == kind)
             with suppress(Unusable):
-                yield _labelled_by_change(supply, replace(part, defects=defects), cage or supply.views)
+                yield _labelled_by_change(supply, replace(part, defects=defects), cage or supply.views, depth)
 
 
 def write_polished_views(out: Path, items: int, seed: int) -> None:
@@ -197,8 +203,11 @@ def _plainer(mark: Mark, random: np.random.Generator) -> Mark:
     )
 
 
-def _labelled_by_change(supply: Cartridges, part: TurnedPart, cage: CageViews) -> Labelled:
-    """The same part without its defects has the same noise, so the two frames differ by the defects alone."""
+def _labelled_by_change(supply: Cartridges, part: TurnedPart, cage: CageViews, grain: float) -> Labelled:
+    """The same part without its defects has the same noise, so the two frames differ by the defects alone.
+
+    The deeper its `grain`, the more a defect must change to be plain.
+    """
     frame = supply.render(part)
     surface = Surface.of(frame, cage)
     found: list[list[tuple[str, Box]]] = [[] for _ in range(VIEWS)]
@@ -209,7 +218,7 @@ def _labelled_by_change(supply: Cartridges, part: TurnedPart, cage: CageViews) -
         changed = (change >= _LEAST_CHANGE).view(np.uint8)
         joined = cv2.morphologyEx(changed, cv2.MORPH_CLOSE, np.ones((_LOBES_APART, _LOBES_APART), np.uint8))
         for x, y, width, height, _ in cv2.connectedComponentsWithStats(joined)[2][1:].tolist():
-            plain = change[y : y + height, x : x + width].max() >= _PLAIN_CHANGE / 2
+            plain = change[y : y + height, x : x + width].max() >= _PLAIN_CHANGE / 2 + grain / 10
             top = y + surface.rows.start
             boxes.append((part.defects[0].label if plain else FAINT, (x, top, x + width, top + height)))
     return surface, found

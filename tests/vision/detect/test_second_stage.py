@@ -1,6 +1,7 @@
 """The shipped cartridge bundle's second stage, and the policy around it."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from appliance.errors import InputError
 from appliance.records import Detection
 from appliance.sim.cartridges.parts import Cartridges, Mark
+from appliance.sim.cartridges.synthetic import left_out_test_set
 from appliance.vision.cage.surface import Surface
 from appliance.vision.detect.bundle import SECOND_STAGE, load_bundle
 from appliance.vision.detect.detector import Detector
@@ -71,5 +73,13 @@ def test_a_bundle_whose_close_look_is_changed_or_lost_is_refused(tmp_path):
 
 
 def test_a_bundle_without_a_close_look_has_the_checksum_that_journals_know_it_by():
-    plain = replace(BUNDLE, manifest=BUNDLE.manifest.model_copy(update={"close_look": None}))
-    assert plain.checksum == "cb7ce959c8a2414b35f6f602192bad22fb0456aaa16e819582a98e1050c2f3b7" != BUNDLE.checksum
+    released = load_bundle(Path(__file__).parents[2] / "released/bundle-close-look")
+    plain = replace(released, manifest=released.manifest.model_copy(update={"close_look": None}))
+    assert plain.checksum == "cb7ce959c8a2414b35f6f602192bad22fb0456aaa16e819582a98e1050c2f3b7" != released.checksum
+
+
+@pytest.mark.slow
+def test_polished_parts_in_a_look_that_was_left_out_of_training_are_sorted():
+    second_stage, detector = SecondStage(BUNDLE), Detector(BUNDLE, 1)
+    wrong = [any(second_stage(detector, surface)[0]) != any(labels) for surface, labels in left_out_test_set(60, 901)]
+    assert len(wrong) >= 58 and sum(wrong) <= 5
