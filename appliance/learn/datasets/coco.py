@@ -20,7 +20,7 @@ def read_coco(path: Path) -> tuple[list[Sample], list[str]]:
     if not isinstance(content, dict) or "images" not in content or _lacks_objects(content.get("annotations")):
         return [], []
     try:
-        names = {category["id"]: category["name"].strip() for category in content["categories"]}
+        names = {category["id"]: str(category["name"] or "").strip() for category in content["categories"]}
         labels: dict[object, list[Label]] = {image["id"]: [] for image in content["images"]}
         errors = {}
         for number, note in enumerate(content["annotations"], 1):
@@ -44,7 +44,7 @@ def read_coco(path: Path) -> tuple[list[Sample], list[str]]:
                 split=split_named(str(image.get("split"))),
             )
             for image in content["images"]
-        ], [name for name in names.values() if name not in above]
+        ], [name for name in names.values() if name and name not in above]
     except KeyError as error:
         raise InputError(f"{path}: the key or id {error} is missing. Export the labels again as COCO.") from None
     except (AttributeError, TypeError, ValueError) as error:

@@ -11,6 +11,7 @@ import pytest
 from appliance.errors import InputError
 from appliance.images import write_image
 from appliance.learn.datasets.audit import sound
+from appliance.learn.datasets.coco import read_coco
 from appliance.learn.datasets.folder import read_folder, read_held_out, read_splits, read_unheld
 from appliance.learn.datasets.voc import write_labels
 
@@ -143,6 +144,15 @@ def test_two_coco_files_add_up_and_an_image_in_neither_is_named(tmp_path, caplog
     lay(tmp_path, {"a.png": None, "b.png": None, "1.json": coco("a.png"), "2.json": coco("a.png", bbox=[1, 1, 2, 2])})
     assert seen(tmp_path) == {"a.png": [*DENT, ("dent", (1, 1, 3, 3))]}
     assert "1 images are neither labelled nor sorted" in caplog.text
+
+
+def test_a_coco_class_named_by_a_number_is_read_and_one_with_no_name_is_pointed_out(tmp_path):
+    labels = coco("a.png")
+    for name, wanted, complaint in ((7, ["7"], ""), (None, [], "has no class name")):
+        labels["categories"] = [{**each, "name": name} for each in labels["categories"]]
+        lay(tmp_path, {"1.json": labels})
+        (sample,), _ = read_coco(tmp_path / "1.json")
+        assert [label.name for label in sample.labels] == wanted and complaint in sample.fault_reason
 
 
 def test_roboflow_copies_stay_in_one_split_and_its_project_is_no_class(tmp_path, caplog):
