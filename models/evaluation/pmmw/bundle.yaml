@@ -1,6 +1,6 @@
 format: 1
 arch: yolo
-sha256: 49d621d897dde2bc814d4238e413324d91ad55b586bf4870c44c0d5c2ca980f2
+sha256: 99b4927d1671bb3e8cd57a64a1e18f3e36e1ad4aaefa1d92e880979ab216e0e9
 origin:
   sensor: mmwave
   subject: person, passive
@@ -19,5 +19,5 @@ classes:
 rejecting:
 - gun
 thresholds:
-  gun: 0.5148
-  person: 0.8457
+  gun: 0.5963
+  person: 0.269

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 
-from appliance.learn.datasets.folder import read_held_out
+from appliance.learn.datasets.folder import read_splits, set_apart
 from appliance.learn.scoring import look, score
 from appliance.vision.detect.bundle import load_bundle
 from appliance.vision.detect.detector import Detector
@@ -33,6 +33,7 @@ def test_a_bundle_is_small_has_a_recipe_and_cannot_saturate(folder):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", DATA)
 def test_a_bundle_scores_what_its_card_says(real_data, name):
-    bundle, samples = load_bundle(MODELS / "evaluation" / name), read_held_out(real_data / DATA[name])
+    bundle = load_bundle(MODELS / "evaluation" / name)
+    _, samples = set_apart(read_splits(real_data / DATA[name])[1])
     scores = score(samples, look(Detector(bundle), samples), bundle.manifest)
     assert scores.map50 == pytest.approx(on_card(bundle.folder, "mAP50 as INT8"), abs=0.01)
