@@ -1,6 +1,6 @@
 format: 1
 arch: yolo
-sha256: c48923e0a2e01ee4a53c78ecb33f9f5fa7791ec0dbfd2583070fa4cc6573b712
+sha256: 7c76e17a87f228f9af3f6dbeecf14f7799c90b1a6d3372f345a0e3bf19b22089
 origin:
   sensor: camera
   subject: hot-rolled steel
@@ -9,7 +9,7 @@ origin:
   terms: NEU-DET, by Song, Yan and He (Northeastern University). No licence is stated.
 preprocess:
   channels: 1
-  size: 192
+  size: null
   scale: 1.0
   level: true
 classes:
@@ -27,9 +27,9 @@ rejecting:
 - rolled-in_scale
 - scratches
 thresholds:
-  crazing: 0.2103
-  inclusion: 0.3842
-  patches: 0.4145
-  pitted_surface: 0.279
-  rolled-in_scale: 0.2913
-  scratches: 0.2636
+  crazing: 0.2471
+  inclusion: 0.4635
+  patches: 0.4749
+  pitted_surface: 0.3044
+  rolled-in_scale: 0.3142
+  scratches: 0.4617
