@@ -1,6 +1,6 @@
 format: 1
 arch: yolo
-sha256: 9167ffcc7e3fc2a0291043da97e3ab5864b8e2f8d602faee7e3c074e0ca04d91
+sha256: 077b8ef0a55514ae1d8ab5f4ae8a07b2515357e2d3dd94ffbbe0eb60ba53be2f
 origin:
   sensor: xray
   subject: baggage
@@ -9,7 +9,7 @@ origin:
   terms: SIXray, by Miao et al. (CVPR 2019). For academic use only.
 preprocess:
   channels: 3
-  size: 320
+  size: 256
   scale: 1.0
   level: false
 classes:
@@ -21,6 +21,6 @@ rejecting:
 - knife
 - wrench
 thresholds:
-  gun: 0.239
-  knife: 0.239
-  wrench: 0.239
+  gun: 0.2156
+  knife: 0.2156
+  wrench: 0.2156
