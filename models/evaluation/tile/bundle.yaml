@@ -1,6 +1,6 @@
 format: 1
 arch: yolo
-sha256: 1c927d78667ed539f90a576aa9f54678899ade8256e8e82662d91eb85ea0101b
+sha256: 02cf30edd0d6f9060b6c54a0ca97a26035c161a3cf3427d83e7de9c933bb2caa
 origin:
   sensor: camera
   subject: magnetic tile
@@ -25,8 +25,8 @@ rejecting:
 - fray
 - uneven
 thresholds:
-  blowhole: 0.377
-  break: 0.377
-  crack: 0.377
-  fray: 0.377
-  uneven: 0.377
+  blowhole: 0.3223
+  break: 0.3223
+  crack: 0.3223
+  fray: 0.3223
+  uneven: 0.3223
