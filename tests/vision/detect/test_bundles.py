@@ -7,13 +7,14 @@ import onnx
 import pytest
 
 from appliance.learn.datasets.folder import read_splits, set_apart
+from appliance.learn.report import TOO_FEW
 from appliance.learn.scoring import look, score
 from appliance.vision.detect.bundle import load_bundle
 from appliance.vision.detect.detector import Detector
 
 MODELS = Path(__file__).parents[3] / "models"
 FOLDERS = sorted(manifest.parent for manifest in MODELS.rglob("bundle.yaml"))
-DATA = {"steel": "neu-det", "tile": "magnetic-tile", "sixray": "sixray", "xray10": "xray10", "pmmw": "pmmw"}
+DATA = {"steel": "neu-det", "sixray": "sixray", "xray10": "xray10", "pmmw": "pmmw"}
 
 
 def on_card(folder, fact):
@@ -37,3 +38,11 @@ def test_a_bundle_scores_what_its_card_says(real_data, name):
     _, samples = set_apart(read_splits(real_data / DATA[name])[1])
     scores = score(samples, look(Detector(bundle), samples), bundle.manifest)
     assert scores.map50 == pytest.approx(on_card(bundle.folder, "mAP50 as INT8"), abs=0.01)
+
+
+@pytest.mark.slow
+def test_tile_sorts_its_few_parts_and_its_card_claims_no_score(real_data):
+    bundle = load_bundle(MODELS / "evaluation/tile")
+    val, test = set_apart(read_splits(real_data / "magnetic-tile")[1])
+    assert not test and TOO_FEW in (bundle.folder / "CARD.md").read_text()
+    assert score(val, look(Detector(bundle), val), bundle.manifest).auroc > 0.95
