@@ -1,17 +1,15 @@
 format: 1
 arch: yolo
-sha256: d34f30ca34b7ddf9acb6fa766c5f92d841247cac508dcacce25bdba8d4a04b9b
+sha256: 438e3bee18cf418da2678653459840eaf6f2d1d957462a739c0b7e49924ac9fc
 origin:
   sensor: xray
   subject: baggage
   mm_per_px: null
   simulated: false
   terms: From GitHub user cuipangpang's copy, whose origin and terms are not stated.
-    The starting weights were trained on SIXray, by Miao et al. (CVPR 2019), which
-    is for academic use only.
 preprocess:
   channels: 3
-  size: 320
+  size: 448
   scale: 1.0
   level: false
 classes:
@@ -37,13 +35,13 @@ rejecting:
 - scissors
 - slingshot
 thresholds:
-  firecrackers: 0.3578
-  handcuffs: 0.231
-  knife: 0.2664
-  lighter: 0.2228
-  lighter_fluid: 0.2385
+  firecrackers: 0.3452
+  handcuffs: 0.3957
+  knife: 0.3051
+  lighter: 0.3244
+  lighter_fluid: 0.3854
   nail_polish: 0.25
-  power_bank: 0.2848
-  pressure_can: 0.3321
-  scissors: 0.195
-  slingshot: 0.2656
+  power_bank: 0.3044
+  pressure_can: 0.2983
+  scissors: 0.3178
+  slingshot: 0.2952
