@@ -36,6 +36,8 @@ HAZE = 0.06
 """Uneven channels smear a bright surface along its row. This share of a row's mean power is not believed."""
 DIMMEST = 0.08
 """Of the highlights: below this a column's peak is a side lobe, and its range means nothing."""
+NOISE_PEAK = 3.5
+"""The greatest power that noise alone reaches in a column, over its median."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -90,7 +92,10 @@ class Viewpoint:
         depth_m = (plane.astype(np.float32) + between) * self._step_m
         clear = powers[1] - powers[3]
         floor = None if self.angle_deg else np.sort(sparse, axis=2)[..., self._planes // 5] / highlight**2
-        return BodyPicture(_pixels(facts[0] / highlight, clear, depth_m), clear, floor, depth_m)
+        # Noise is the same in every row. An oblique ray lies partly outside the volume, where there is none.
+        noise = NOISE_PEAK * np.quantile(np.median(sparse[::16], 0), 0.75, axis=1) / highlight**2
+        trust = np.clip((clear - noise) / np.maximum(noise, DIMMEST**2), 0, 1).astype(np.float32) ** 2
+        return BodyPicture(_pixels(facts[0] / highlight, trust, depth_m), clear, floor, depth_m)
 
     def pixels_of(self, x: np.ndarray, y: np.ndarray, z: np.ndarray) -> np.ndarray:
         """Rows of column and row, from the picture's corner, for those of these points that it holds."""
@@ -155,8 +160,7 @@ def _taps(places: np.ndarray, grid: Grid, between: bool) -> tuple[np.ndarray, np
     return (inside @ (grid.z.size, 1)).astype(np.uint32), weights.astype(np.float32)
 
 
-def _pixels(level: np.ndarray, power: np.ndarray, depth_m: np.ndarray) -> np.ndarray:
-    trust = np.clip(power / DIMMEST**2, 0, 1) ** 2
+def _pixels(level: np.ndarray, trust: np.ndarray, depth_m: np.ndarray) -> np.ndarray:
     around = cv2.GaussianBlur(depth_m * trust, (0, 0), 4) / (cv2.GaussianBlur(trust, (0, 0), 4) + 1e-12)
     relief = (1 + np.tanh((around - depth_m) * trust / RELIEF_M)) / 2
     bright = np.minimum(level / 1.5, 1) ** 0.6

@@ -1,6 +1,6 @@
 format: 1
 arch: yolo
-sha256: 62b1ee3fbeabe364a274890257c499117d008386a1d07d06c9c207a29aa22a26
+sha256: e2bf47d311ddea18b21f2b6033a44fe365e2fd1151f3f056e9169989142ccee1
 origin:
   sensor: mmwave
   subject: person
@@ -23,7 +23,7 @@ rejecting:
 - object
 - phone
 thresholds:
-  gun: 0.6
-  knife: 0.56
-  object: 0.71
-  phone: 0.55
+  gun: 0.665
+  knife: 0.665
+  object: 0.665
+  phone: 0.665

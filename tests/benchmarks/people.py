@@ -111,10 +111,8 @@ def unproven(rng, panel, body, person, clean):
         elif cause == "too near":
             person = person.moved(0, sign * rng.uniform(0.25, 0.32))
         elif cause == "arm outside":
-            out = sign * person.surface.y
-            stretch = (rng.uniform(0.45, 0.55) - 0.2) / max(out.max() - 0.2, 0.03) - 1
-            y = person.surface.y + sign * stretch * np.maximum(out - 0.2, 0)
-            person = replace(person, surface=person.surface.having(y=y))
+            while not 0.45 < np.abs(person.surface.y).max() < 0.55:
+                person = make_person(rng, body=make_body(rng, body.stature, reach=0.62))
         elif cause == "too tall":
             person = make_person(rng, body=make_body(rng, rng.uniform(2.08, 2.18), False))
         else:

@@ -19,8 +19,9 @@ from appliance.vision.detect.decoders import OUTPUTS, OUTWARD, SLACK, STRIDE
 
 CELLS_AN_OBJECT = 10
 
-# With `presence`, a score says only that something is there. A thing with no clear outline then scores as high as any,
-# and the other cells inside it are hardly held against the network, which cannot know where its middle is.
+# With `presence`, a score says only that something is there. A thing goes to the cells where it shows best, such as the
+# edges of a sheet of foil, however poor their boxes. The other cells inside it are hardly held against the network.
+_FITNESS_POWER, _PRESENCE_FITNESS_POWER = 4, 1
 _PRESENCE_INSIDE = 0.1
 _PLACING, _PRESENCE_PLACING = 1.5, 0.5
 
@@ -33,15 +34,15 @@ def _overlap(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     return shared / union, 1 - union / hull
 
 
-def _assign(scores: Tensor, boxes: Tensor, centres: Tensor, objects: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The object, the cell and the target score of every cell that answers for one."""
+def _assign(scores: Tensor, boxes: Tensor, centres: Tensor, objects: Tensor, power: int) -> tuple[Tensor, ...]:
+    """The object, the cell and the target score of every cell that answers for one. Its overlap counts by `power`."""
     outward = boxes.new_tensor(OUTWARD)
     images = objects[:, 0].long()
     class_ids = objects[:, 1].long()
     truth = objects[:, None, 2:] + SLACK * outward
     inside = ((truth - centres) * outward >= 0).all(-1)
     iou = _overlap(boxes[images], truth)[0].clamp(min=0.01) * inside
-    fitness = scores[images, :, class_ids].clamp(min=1e-4).sqrt() * iou**4
+    fitness = scores[images, :, class_ids].clamp(min=1e-4).sqrt() * iou**power
     best = fitness.topk(min(CELLS_AN_OBJECT, fitness.shape[1])).indices
     claim = torch.zeros_like(iou).scatter(1, best, iou.gather(1, best))
     strongest = boxes.new_zeros(boxes.shape[:2]).scatter_reduce(0, images[:, None].expand_as(claim), claim, "amax")
@@ -63,19 +64,22 @@ def detection_loss(logits: Tensor, offsets: Tensor, objects: Tensor, presence: b
     centres = (torch.stack([columns, rows, columns, rows], -1).flatten(0, 1) + 0.5) * STRIDE
     boxes = centres + outward * (STRIDE * offsets.clamp(-8, 8).sinh() + SLACK)
     scores = logits.sigmoid()
-    owner, cell, quality = _assign(scores.detach(), boxes.detach(), centres, objects)
+    power = _PRESENCE_FITNESS_POWER if presence else _FITNESS_POWER
+    owner, cell, quality = _assign(scores.detach(), boxes.detach(), centres, objects, power)
     image = objects[owner, 0].long()
     kind = objects[owner, 1].long()
     truth = objects[owner, 2:]
 
-    certainty = (4 * quality).clamp(max=1) if presence else quality
-    target = torch.zeros_like(logits).index_put((image, cell, kind), certainty)
-    naming = functional.binary_cross_entropy_with_logits(logits, target, reduction="none") * (scores - target) ** 2
+    target = torch.zeros_like(logits).index_put((image, cell, kind), quality)
     if presence:
         within, where = ((objects[:, None, 2:] - centres) * outward >= 0).all(-1).nonzero(as_tuple=True)
         cells = objects[within, 0].long(), where, objects[within, 1].long()
         weights = torch.ones_like(logits).index_put(cells, logits.new_tensor(_PRESENCE_INSIDE))
-        naming = naming * torch.where(target > scores, 1, weights)
+        # Many things hardly show. A focal weight would spend the network on those, and leave plain ones scoring low.
+        missed = functional.softplus(-logits) * 0.5 * (1.1 - scores.detach())
+        naming = torch.where(target > 0, missed, functional.softplus(logits) * scores**2 * weights)
+    else:
+        naming = functional.binary_cross_entropy_with_logits(logits, target, reduction="none") * (scores - target) ** 2
     iou, waste = _overlap(boxes[image, cell], truth + SLACK * outward)
     wanted = ((truth - centres[cell]) * outward / STRIDE).asinh()
     placing = 1 - iou + waste + 0.25 * (offsets[image, cell] - wanted).abs().mean(1)
@@ -97,6 +101,7 @@ class OneStage(Model):
         super().__init__()
         self._presence = presence
         self.stages = stages
+        self.takes_four_channels = 2 in stages.widths
         self.outputs = {name: {0: "n", 2: f"{name}_h", 3: f"{name}_w"} for name in OUTPUTS}
         widths = [width for stride, width in reversed(stages.widths.items()) if stride >= STRIDE]
         merges = list(pairwise([widths[0], *(min(width, _WIDEST) for width in widths[1:])]))

@@ -38,7 +38,9 @@ class Body:
     field: Field
 
 
-def make_body(rng: np.random.Generator, stature: float | None = None, arms_raised: bool | None = None) -> Body:
+def make_body(
+    rng: np.random.Generator, stature: float | None = None, arms_raised: bool | None = None, reach: float = REACH_M
+) -> Body:
     if stature is None:
         stature = float(np.clip(rng.normal(1.72, 0.1), *STATURES_M) if rng.random() < 0.6 else rng.uniform(*STATURES_M))
     if arms_raised is None:
@@ -53,7 +55,7 @@ def make_body(rng: np.random.Generator, stature: float | None = None, arms_raise
     limbs = [
         *_head(rng, stature, size, lifelike),
         *_legs(rng, stature, thick, max(hips, 0.14 * size)),
-        *_arms(rng, stature, thick, np.clip(shoulders, 0.16 * size, 0.225), arms_raised),
+        *_arms(rng, stature, thick, np.clip(shoulders, 0.16 * size, 0.225), arms_raised, reach),
         *(_flesh(rng, stature, heights, sections) if lifelike else ()),
     ]
     joints = np.array([joint for limb, _ in limbs for joint in limb])
@@ -79,7 +81,7 @@ def make_dummy(rng: np.random.Generator) -> Body:
     width = sections[:, 0].max() * size
     thick = size * rng.uniform(0.9, 1.25)
     shoulders = np.clip(width + rng.uniform(-0.01, 0.045), 0.16 * size, 0.24)
-    arms = [limb for limb, _ in _arms(rng, stature, thick, shoulders, raised) if limb[0][0] == 0.79 * stature]
+    arms = [limb for limb, _ in _arms(rng, stature, thick, shoulders, raised, REACH_M) if limb[0][0] == 0.79 * stature]
     legs = [limb for limb, _ in _legs(rng, stature, thick, max(width, 0.14)) if len(limb) == 4]
     field = Field(np.array([0, -0.42, -0.24]), np.array([2.04, 0.42, 0.24]), PITCH_M)
     _add_trunk(field, heights * stature, sections * size, rng.choice([2, 2, 2.5, 4]))
@@ -193,7 +195,9 @@ def _legs(rng: np.random.Generator, stature: float, thick: float, hips: float) -
     return limbs
 
 
-def _arms(rng: np.random.Generator, stature: float, thick: float, shoulders: float, raised: bool) -> list[Limb]:
+def _arms(
+    rng: np.random.Generator, stature: float, thick: float, shoulders: float, raised: bool, reach: float
+) -> list[Limb]:
     """Lowered and a little away from the body, or raised with the hands beside or over the head."""
     upper, fore, hand = 0.17 * stature, 0.145 * stature, 0.085 * stature
     radii = np.array([0.05, 0.04, 0.027]) * thick * rng.uniform(0.9, 1.15)
@@ -203,7 +207,7 @@ def _arms(rng: np.random.Generator, stature: float, thick: float, shoulders: flo
     limbs: list[Limb] = []
     for side in (-1, 1):
         shoulder = np.array([0.79 * stature, shoulders + 0.008, -0.01])
-        room = REACH_M - 0.04 - shoulder[1]
+        room = reach - 0.04 - shoulder[1]
         out = room * np.clip(spread + rng.normal(0, 0.08), 0.1, 1)
         if raised:
             elbow = shoulder + _bone(upper, 1, 0.4 * room + 0.6 * out, rng.uniform(0, 0.12))
