@@ -142,9 +142,15 @@ class TimedGate:
             self.events.append(Reset())
         while self._parts and self._parts[0].tail + (self._to_lane or self._to_gate) + self._period < since:
             self._parts.popleft()
-        self.report("")
+        self._report("")
 
-    def report(self, fault_reason: str) -> None:
+    def fail(self, asked: float, reason: str) -> None:
+        """A poll failed. If none has succeeded yet, the photo-eye has gone unread since the first was `asked`."""
+        if self._asked is None:
+            self._asked = asked
+        self._report(reason)
+
+    def _report(self, fault_reason: str) -> None:
         if (panel := OutputState(fault_reason, self._stopped, self._levels.bin_full)) != self._panel:
             self._panel = panel
             self.events.append(panel)
@@ -374,11 +380,12 @@ class CoilsOutput:
     def turn(self, report: Callable[[OutputEvent], None]) -> float:
         """Poll the inputs and work the outputs, once. Gives how long to rest."""
         nap = self._settings.poll_ms / 1000
+        asked = time.monotonic()
         try:
-            self._poll(report)
+            self._poll(asked, report)
             self._drive()
         except ModbusError as error:
-            self._gate.report(str(error))
+            self._gate.fail(asked, str(error))
             nap = RETRY_S
         self._tell(report)
         return nap
@@ -398,8 +405,7 @@ class CoilsOutput:
         with self._serving:
             self._module.close()
 
-    def _poll(self, report: Callable[[OutputEvent], None]) -> None:
-        asked = time.monotonic()
+    def _poll(self, asked: float, report: Callable[[OutputEvent], None]) -> None:
         self._module.read()
         levels = Levels(**{name: self._module.get(pin) for name, pin in self._inputs.items()})
         self._gate.sense(levels, asked, time.monotonic())
