@@ -18,7 +18,7 @@ NEIGHBOURS = 4
 DEAD_SHARE = 0.03
 """Of the correlated power of the best channel or row nearby. Interference can dim an echo tenfold, but not so much."""
 POOLED = 32
-"""A gap is looked for over the whole scan, and over each run of this many rows or channels."""
+"""A gap is looked for over the whole scan, and over every run of this many rows or channels."""
 CHANCE, SURE = 3, 15
 """In standard deviations of what noise gives: a correlation that may be noise, and one that is surely an echo."""
 FAINT = 0.1
@@ -104,9 +104,9 @@ class Steadiness:
     def _gaps_in(self, heard: np.ndarray, size: np.ndarray) -> np.ndarray:
         """The indices along the first axis at which a strong echo gives way to noise, faster than any beam lets it."""
         gaps = np.zeros(len(heard), bool)
+        totals = np.pad(np.cumsum([heard, size], axis=2, dtype=float), ((0, 0), (0, 0), (1, 0)))
         for count in (min(POOLED, heard.shape[1]), heard.shape[1]):
-            starts = np.linspace(0, heard.shape[1] - count, 2 * heard.shape[1] // count - 1).astype(int)
-            pooled, power = (np.stack([each[:, at : at + count].mean(1) for at in starts], 1) for each in (heard, size))
+            pooled, power = totals[..., count:] - totals[..., :-count]
             chance = power * np.sqrt((1 - np.pi / 4) / (self._frequencies * count))
             sure = (pooled > SURE * chance) & (pooled > FAINT * np.percentile(pooled, 75, axis=0).max())
             nearby = maximum_filter1d(np.where(sure, pooled, 0), 2 * NEIGHBOURS + 1, axis=0)

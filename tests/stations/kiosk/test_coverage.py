@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from appliance.imaging.scanner import ScannerSettings
+from appliance.imaging.motion import Steadiness
 from appliance.inspector import NO_BUNDLE
 from appliance.sim.kiosk.subjects import Electronics
 from appliance.sim.people.body import make_body
@@ -76,6 +77,19 @@ SPOILT = {
 def test_one_panels_spoilt_echo_is_named(kiosk, reason):
     back = SPOILT[reason](kiosk.clean[1].copy(), np.random.default_rng(1), kiosk.panel.aperture)
     assert kiosk.reason([kiosk.clean[0], back]).startswith(reason)
+
+
+@pytest.mark.parametrize("first", range(20, 36, 3))
+@pytest.mark.parametrize("noise", [0, 1])
+def test_a_blank_run_of_32_channels_is_found_wherever_it_starts(kiosk, first, noise):
+    rng = np.random.default_rng(first)
+    echo = kiosk.panel.received(rng, kiosk.clean[1])
+    patch = np.s_[200:212, first : first + 32]
+    echo[patch] = noise * kiosk.panel.noise(rng)[patch]
+    steadiness = Steadiness(kiosk.panel.aperture)
+    for row, values in enumerate(echo):
+        steadiness.add(row, values)
+    assert len(steadiness.blank()) and set(steadiness.blank()) <= set(range(200, 212))
 
 
 def absorbing(person, low, high, left, right, behind=-1):
