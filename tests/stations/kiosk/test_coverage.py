@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import yaml
 
-from appliance.imaging.scanner import ScannerSettings
 from appliance.imaging.motion import Steadiness
+from appliance.imaging.scanner import ScannerSettings
 from appliance.inspector import NO_BUNDLE
 from appliance.sim.kiosk.subjects import Electronics
 from appliance.sim.people.body import make_body
