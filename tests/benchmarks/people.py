@@ -1,6 +1,7 @@
 """Screens simulated people with a kiosk's own inspector, and prints who passed, by geometry and by zone.
 
     python tests/benchmarks/people.py --people 300 --seed 100 [--model BUNDLE] [--log people.jsonl]
+    python tests/benchmarks/people.py --people 100 --latency
 
 Each body comes four times: clean, with a weapon, with another object, and in a scan that proves nothing. The shapes
 and the materials here are in no data set. Four times 300 people take about half an hour of one core.
@@ -8,6 +9,7 @@ and the materials here are in no data set. Four times 300 people take about half
 
 import argparse
 import json
+import time
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
@@ -16,6 +18,7 @@ from pathlib import Path
 import numpy as np
 import yaml
 
+from appliance.imaging.baseline import baseline_seconds
 from appliance.sim.kiosk.subjects import Electronics
 from appliance.sim.people.body import make_body
 from appliance.sim.people.dressing import PanelView
@@ -31,6 +34,8 @@ from firmware_io.array_protocol import Row
 STREAM = 0x7E57
 ROWS = ("clean", "weapon", "object", "unproven")
 ROTA = ("flat", "ramped", "flat", "mimo", "flat", "cylinder")
+SCAN_S = 1
+TIMED_BODIES = 5
 PLASTICS = ((2.2, 0.002), (2.9, 0.01), (2.9, 0.04), (4.3, 0.02), (9.5, 0.001), (22, 1.2))
 """Permittivity and loss tangent: wax, two plastic explosives, glass fibre, alumina and water."""
 
@@ -174,16 +179,39 @@ def scans(panel, seed, item, rows=ROWS) -> Iterator[tuple[dict, list[np.ndarray]
             yield facts, [panel.echo(rng, carrier, side) for side in range(2)]
 
 
-def screen(inspector, echoes):
+def screen(inspector, echoes, scan_s=0):
+    """The result, and the seconds from the last row's arrival to it. The rows come evenly over `scan_s`."""
     at = inspector.aperture
-    rows = (
-        Row.of_echo(0, side, row, at.tx_m[row], at.rx_m[row], echo[row])
-        for row in range(at.shape[0])
-        for side, echo in enumerate(echoes)
-    )
-    result = inspector(rows, simulated=True)
+    begun = time.perf_counter()
+
+    def rows():
+        for row in range(at.shape[0]):
+            time.sleep(max(begun + scan_s * (row + 1) / at.shape[0] - time.perf_counter(), 0))
+            for side, echo in enumerate(echoes):
+                yield Row.of_echo(0, side, row, at.tx_m[row], at.rx_m[row], echo[row])
+
+    result = inspector(rows(), simulated=True)
+    seconds = time.perf_counter() - begun - scan_s
     inspector.wipe()
-    return result
+    return result, seconds
+
+
+def kiosk(geometry, options, threads):
+    keys = {"model": options.model, "scanner": {"geometry": geometry, "frequencies": options.frequencies}}
+    config = StationFile.model_validate(yaml.safe_load(TEMPLATE) | keys)
+    return Panel(config.scanner), ScanInspector(config, threads)
+
+
+def latencies(options):
+    n = baseline_seconds()
+    print(f"N = {n:.3f} s\n\n| geometry | p50, ms | p99, ms | p99 in N |\n|---|---|---|---|")
+    for geometry in dict.fromkeys(ROTA):
+        panel, inspector = kiosk(geometry, options, 2)
+        bodies = [next(scans(panel, options.seed, item, ("weapon",)))[1] for item in range(TIMED_BODIES)]
+        screen(inspector, bodies[0])
+        timed = [screen(inspector, bodies[scan % TIMED_BODIES], SCAN_S) for scan in range(options.people)]
+        p50, p99 = np.percentile([seconds for result, seconds in timed if result.verdict != "fault"], (50, 99))
+        print(f"| {geometry} | {1000 * p50:.0f} | {1000 * p99:.0f} | {p99 / n:.2f} |")
 
 
 def table(results, title, key):
@@ -216,17 +244,18 @@ def main():
     parser.add_argument("--frequencies", type=int, default=64, help="32 give the same picture sooner, in more noise")
     parser.add_argument("--model", default="body")
     parser.add_argument("--log", type=Path, help="a line of JSON for each scan")
+    parser.add_argument("--latency", action="store_true", help="time this many scans on each geometry instead")
     options = parser.parse_args()
-    kiosks, results = {}, []
+    if options.latency:
+        latencies(options)
+        return
+    kiosks = {geometry: kiosk(geometry, options, 1) for geometry in set(ROTA)}
+    results = []
     for item in range(options.people):
         geometry = ROTA[item % len(ROTA)]
-        if geometry not in kiosks:
-            keys = {"model": options.model, "scanner": {"geometry": geometry, "frequencies": options.frequencies}}
-            config = StationFile.model_validate(yaml.safe_load(TEMPLATE) | keys)
-            kiosks[geometry] = Panel(config.scanner), ScanInspector(config, 1)
         panel, inspector = kiosks[geometry]
         for facts, echoes in scans(panel, options.seed, item):
-            result = screen(inspector, echoes)
+            result, _ = screen(inspector, echoes)
             results.append(
                 facts
                 | {"geometry": geometry, "verdict": result.verdict, "reason": result.reason, "score": result.score}
