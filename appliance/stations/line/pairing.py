@@ -405,7 +405,7 @@ class Pairing:
 
     def _unlearn(self) -> None:
         """If the count had slipped before, a delay that wanders by a period would make the old offset fit again."""
-        if self._doubt and self._learnt is not None:
+        if self._doubt:
             self._offset = None
         self._learnt = None
         self.memory = replace(self.memory or PairingState(None), delay_s=None)
@@ -463,6 +463,8 @@ class Pairing:
             if frame.examined or frame.latest > self._last_trigger - self._window:
                 continue
             frame.examined = self._offset_in_doubt = True
+            if self._doubt and self._learnt is None:
+                self._unlearn()
             before = next((item for item in reversed(self._items.values()) if item.latest < frame.earliest), None)
             if before is not None and before.frame_id is None:
                 self._watch_delay(before, frame)
