@@ -3,7 +3,9 @@
 import shutil
 from dataclasses import replace
 
+import onnx
 import pytest
+from torch import nn
 
 from appliance.images import read_image, write_image
 from appliance.learn.datasets.voc import write_voc
@@ -60,7 +62,13 @@ def test_a_second_stage_that_goes_on_from_another_starts_as_that_one(plant):
     surface = Surface.of(read_image(plant / "frames" / "0.png"), Cartridges.views)
     pixels = close_up_set(Detector(bundle, 1), (surface, [[]] * 4), training=True).pixels
     theirs = open_session(bundle.close_look, 1).run(["logits"], {"pixels": pixels})[0]
-    ours = SecondStageNet(2, bundle.close_look)(as_tensor(pixels))[0].detach().numpy()
+    network = SecondStageNet(2, bundle.close_look)
+    graph = onnx.load_from_string(bundle.close_look).graph
+    stored = {each.name: onnx.numpy_helper.to_array(each) for each in graph.initializer}
+    steps = [float(stored[node.input[1]]) for node in graph.node if node.op_type == "QuantizeLinear"]
+    for layer, step in zip((each for each in network.modules() if isinstance(each, nn.ReLU)), steps, strict=True):
+        layer.register_forward_hook(lambda _, __, out, step=step: (out / step).round().clamp(max=255) * step)
+    ours = network(as_tensor(pixels))[0].detach().numpy()
     assert (ours - theirs).std() < 0.05 * theirs.std()
 
 
