@@ -1,6 +1,6 @@
 format: 1
 arch: yolo
-sha256: e2bf47d311ddea18b21f2b6033a44fe365e2fd1151f3f056e9169989142ccee1
+sha256: 9f23e6ad64809d32f89eb5ab2eb6a432348231a91fd62cc0c909ae28fa80ab30
 origin:
   sensor: mmwave
   subject: person
@@ -23,7 +23,7 @@ rejecting:
 - object
 - phone
 thresholds:
-  gun: 0.665
-  knife: 0.665
-  object: 0.665
-  phone: 0.665
+  gun: 0.67
+  knife: 0.67
+  object: 0.67
+  phone: 0.67

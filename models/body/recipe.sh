@@ -1,11 +1,17 @@
 #!/bin/sh
-# Rebuilds this bundle from the simulator, in about an hour of one core: recipe.sh [WORK]
-# Given the same folder WORK again, an interrupted run carries on.
+# Rebuilds this bundle from the simulator, in about two hours of one core: recipe.sh [WORK]
+# Given the same folder WORK again, an interrupted run carries on. The card describes the second stage.
 set -eu
 here=$(dirname "$0") work=${1:-$(mktemp -d)}
 [ $# -gt 0 ] || trap 'rm -rf "$work"' EXIT
+train() {
+    linesift train "$@" --net medium --crop 128 --batch 32 --flips h --mirrors h --jitter 0.15 \
+        --minutes 600 --patience 0 --false-rejects 0.012 --threads 1
+}
 [ -d "$work/data" ] || linesift sim dataset kiosk --items 1400 --seed 1 --out "$work/data"
-linesift train "$work/data" --out "$here" --net medium --crop 128 --batch 32 --flips h --mirrors h --jitter 0.15 \
-    --steps 21000 --minutes 600 --patience 0 --false-rejects 0.012 --threads 1
-# Of 240 clean people who are in no data set, this holds about 4%.
-linesift threshold "$here" "$work/data" --value 0.665 --picture "$work/scores.png"
+[ -f "$work/first/model.onnx" ] || train "$work/data" --out "$work/first" --steps 21000
+[ -d "$work/more" ] || linesift sim dataset kiosk --items 1400 --seed 2 --out "$work/more"
+cp -r "$work/data/train" "$work/more"
+train "$work/more" --out "$here" --from "$work/first" --steps 30000 --seed 1
+# Of 240 clean people who are in no data set, this held about 4%.
+linesift threshold "$here" "$work/more" --value 0.67 --picture "$work/scores.png"
