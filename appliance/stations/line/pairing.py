@@ -93,6 +93,8 @@ class Pairing:
         self._offset_in_doubt = False
         """Since the last proven pair, a frame has come that does not fit this offset."""
         self._proven_count = 0
+        self._slow_count = 0
+        """That of the last item whose pair may have come over a slow link, and so speaks for no new offset."""
         self._learnt = memory.delay_s if memory else None
         self._delays: deque[float] = deque(maxlen=DELAYS)
         self._waits: deque[float] = deque(maxlen=DELAYS)
@@ -318,14 +320,16 @@ class Pairing:
         if first is not None and first.frame_id is None and 0 < item.earliest - first.earliest < self._gap:
             self._unlearn()  # The first part after a gap has no frame, and this may be it.
         self._watch_delay(item, frame)
-        doubt = self._slow_link(item, frame) or ("" if self._is_usual(item, frame) else UNPROVEN)
+        if slow := self._slow_link(item, frame):
+            self._slow_count = item.count
+        doubt = slow or ("" if self._is_usual(item, frame) else UNPROVEN)
         if doubt or (item.after_gap and frame.after_gap):
             self._try_to_learn(item, frame, doubt)
         elif self._is_first_of_each(item, frame):
             self._prove(item, frame)
         else:
             needed = CHANGE_PAIRS if item.stamped else UNSTAMPED_CHANGE_PAIRS
-            steady = self._extend_run(item, frame) >= needed
+            steady = min(self._extend_run(item, frame), item.count - self._slow_count) >= needed
             if not (steady and all(self._is_usual(*pair) for pair in self._run[-needed:])):
                 item.fault(NEW_LINK if self._camera.is_new else SLIPPED)
             elif self._camera.is_new and len(self._run) < MAX_RUN and frame.heard - self._run[0][1].heard < NEW_LINK_S:
