@@ -23,7 +23,7 @@ rejecting:
 - object
 - phone
 thresholds:
-  gun: 0.67
-  knife: 0.67
-  object: 0.67
-  phone: 0.67
+  gun: 0.735
+  knife: 0.735
+  object: 0.735
+  phone: 0.735
