@@ -131,7 +131,10 @@ def test_a_slab_of_no_known_class_is_an_object_in_its_zone():
     slab = Thing("object", [Piece(bar(0, 0.1, 0, 0.07), 0.02, dielectric(2.9, 0.01))])
     inspection, threat = carrying(station(), slab, 0, seed=3)
     height, across, _ = threat.place
-    assert (inspection.verdict, inspection.reason) == ("reject", f"object at {zone_of(0, height / 1.75, across)}")
+    assert inspection.verdict == "reject"
+    assert inspection.reason.split(", ")[0] == f"object at {zone_of(0, height / 1.75, across)}"
+    # Its edge may be reported too, and lies within a centimetre of the next zone.
+    assert {each.zone for each in inspection.findings} <= {zone_of(0, (height + up) / 1.75, across) for up in (0, 0.07)}
 
 
 @pytest.mark.slow
