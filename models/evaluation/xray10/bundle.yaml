@@ -1,6 +1,6 @@
 format: 1
 arch: yolo
-sha256: 438e3bee18cf418da2678653459840eaf6f2d1d957462a739c0b7e49924ac9fc
+sha256: 3267fbb91bee110d00acf17033b13449d354f15965332a32d4685eb221ad94af
 origin:
   sensor: xray
   subject: baggage
@@ -35,13 +35,13 @@ rejecting:
 - scissors
 - slingshot
 thresholds:
-  firecrackers: 0.3452
-  handcuffs: 0.3957
-  knife: 0.3051
-  lighter: 0.3244
-  lighter_fluid: 0.3854
+  firecrackers: 0.355
+  handcuffs: 0.3253
+  knife: 0.3528
+  lighter: 0.2675
+  lighter_fluid: 0.3242
   nail_polish: 0.25
-  power_bank: 0.3044
-  pressure_can: 0.2983
-  scissors: 0.3178
-  slingshot: 0.2952
+  power_bank: 0.3337
+  pressure_can: 0.3202
+  scissors: 0.3083
+  slingshot: 0.3499
