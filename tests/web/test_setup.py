@@ -207,14 +207,19 @@ def test_an_edit_of_the_station_file_shows_at_once_and_a_slip_keeps_the_picture(
     assert "Did you mean 'views'" in line.look()["file_mistake"] and len(line.look()["frame"]["outlines"]) == 4
 
 
+def wait_until_asked(browser, line):
+    """A station sends no picture until the page has asked for one, and the page shows its cover before it asks."""
+    browser.shows("#cover", "Waiting for a picture")
+    browser.wait(lambda: line.server.report().picture_every_s)
+
+
 @pytest.mark.slow
 def test_unlock_focus_draw_and_capture_in_a_browser(browser, line):
     browser.open(line.address + "/setup")
     browser.click("#unlock")
     assert line.server.report().picture_every_s is None
     browser.find("dialog [name=token]").send_keys(line.tokens.operator + "\n")
-    browser.shows("#cover", "Waiting for a picture")
-    browser.wait(lambda: line.server.report().picture_every_s)  # A station sends no pictures until it is asked.
+    wait_until_asked(browser, line)
     line.judge("reject", reason=MARKUP, pixels=taken(disc(), gain=2))
     browser.shows("#warning", "blown out")
     browser.shows("#caption", MARKUP)
@@ -264,7 +269,7 @@ def test_a_cages_strips_and_outlines_show_on_any_screen(browser, line, size):
     line.edit(views="cage")
     browser.resize(*size)
     browser.open(signed_in(line, "/setup"))
-    browser.shows("#cover", "Waiting for a picture")
+    wait_until_asked(browser, line)
     line.judge(pixels=case())
     browser.wait(lambda: len(browser.each("#marks .outline")) == len(browser.each("#marks .strip")) == 4)
     browser.shows("#strips", "270°")
