@@ -23,14 +23,16 @@ class Lateness:
         self._tolerance = belt.tolerance_s
         self._least_slip = belt.window_s if two_way else belt.tolerance_s
         self._two_way = two_way
-        self._reconnected = self._gained = False
+        self.gained = False
+        """Its clock has gained time since the last proven pair, which could hide any delay."""
+        self._reconnected = False
         self._harmless = self._steady = self._slip = self._late = 0.0
         self._proven_slip = self._heard = -math.inf
 
     @property
     def may_be_slow(self) -> bool:
         """A clock that gains time hides a slow link. So lateness that only fades does not clear a one-way link."""
-        return self._gained or self._steady >= self._half or self.unexplained(self._slip) >= self._least_slip
+        return self.gained or self._steady >= self._half or self.unexplained(self._slip) >= self._least_slip
 
     @property
     def is_new(self) -> bool:
@@ -52,7 +54,7 @@ class Lateness:
             self._steady = 0.0
         else:
             self._steady = max(self._steady, min(late, self._late) - self._harmless)
-        self._gained |= not self._two_way and self._proven_slip - slip >= self._tolerance
+        self.gained |= not self._two_way and self._proven_slip - slip >= self._tolerance
         self._late = late
         self._slip = slip
         self._heard = now
@@ -65,12 +67,12 @@ class Lateness:
         """A pair with this slip has been proven."""
         self._harmless = max(self._harmless, slip)
         self._proven_slip = slip
-        self._gained = not self._two_way and slip - self._slip >= self._tolerance
+        self.gained = not self._two_way and slip - self._slip >= self._tolerance
         self._steady = 0.0
 
     def reconnect(self) -> None:
         self._reconnected = True
-        self._gained = False
+        self.gained = False
         self._proven_slip = -math.inf
         self._steady = self._late = 0.0
 

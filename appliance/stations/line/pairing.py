@@ -450,10 +450,10 @@ class Pairing:
         if self._output.unexplained(item.slip) >= self._window:
             return OUTPUT_SLIPPED
         slip = self._camera.unexplained(frame.slip)
+        if self._offset_in_doubt and (slip >= self._window or self._camera.gained):
+            return CAMERA_SLIPPED
         if slip < self._window:
             return ""
-        if self._offset_in_doubt:
-            return CAMERA_SLIPPED
         count = item.count - 1
         other = self._items.get(count)
         while other is not None and other.earliest > item.latest - slip + 2 * self._tolerance:

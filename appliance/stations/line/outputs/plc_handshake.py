@@ -25,7 +25,7 @@ MAX_RECENT = 256
 HEARTBEAT_S = 0.1
 HUNG_S = 0.5
 RESTART_IDS = 3
-"""So many ids in order after a fall show a restarted PLC, and no old writes."""
+"""So many ids in order after a fall show a restarted PLC, if it has had the time to count up to them."""
 WATCHDOG_S = 0.5
 """A PLC withdraws its passes when it has seen no new Heartbeat for this long."""
 
@@ -73,6 +73,7 @@ class PlcHandshake:
         self._habits = habits
         self._budget = belt.budget_s
         self._tolerance = belt.tolerance_s
+        self._period = belt.period_s
         self._on_belt = math.ceil(belt.gate_mm / belt.pitch_mm)
         self._oldest_write = max(self._on_belt, OLDEST_TRIGGER_S / belt.period_s)
         """In ids."""
@@ -90,6 +91,7 @@ class PlcHandshake:
         self._last_item: int | None = None
         self._highest = self._in_order = 0
         """The highest recent id. If lower ones came after it and were old writes, the count goes on from it."""
+        self._highest_heard = now
         self._recent: deque[tuple[int, int]] = deque(maxlen=math.ceil(min(self._oldest_write, MAX_RECENT)))
         """The id and the TriggerTime of each."""
         self._hidden: dict[int, float] = {}
@@ -289,14 +291,20 @@ class PlcHandshake:
         if fault_reason := SWAPPED if swapped else self._fault_reason(block):
             self.error = Error.TRIGGER_REFUSED
         self._in_order = self._in_order + 1 if item - 1 == last else 0
-        if item > highest or restarted or self._in_order >= RESTART_IDS:
+        counted_anew = self._in_order >= RESTART_IDS and (not stale or item <= self._most_since_restart(now))
+        if item > highest or restarted or counted_anew:
             self._highest = item
+            self._highest_heard = now
         self._last_item = item
         self._recent.append((item, block.trigger_ms))
         self._owed.append(_Result(item, at - slip, at + leeway + self._budget))
         reason = STALE if stale else fault_reason
         queued = last is None and not self._timing.reads.cyclic  # A PLC that has been seen idle has none waiting.
         return [*found, events.Trigger(item, at, at + leeway, self._habits.fire, reason, slip, stale, stamped, queued)]
+
+    def _most_since_restart(self, now: float) -> float:
+        """The id that a PLC can have reached if it restarted after the highest. Old writes come in order too."""
+        return (now - self._highest_heard) / self._period + self._on_belt + RESTART_IDS
 
     def _is_newest(self, block: ControlBlock) -> bool:
         """An old write is stamped no later than the triggers that overtook it, or than its own first copy."""

@@ -119,6 +119,14 @@ def test_an_old_write_faults_and_the_count_goes_on_from_the_newest():
     assert not following.fault_reason
 
 
+@pytest.mark.parametrize(("first", "faults"), [(60, 10), (2, 4)], ids=["old writes", "a restart whose 1 was lost"])
+def test_ids_that_fall_back_in_order_are_a_restart_only_if_the_plc_could_have_counted_so_far(first, faults):
+    plc = Plc()
+    plc.inspect(80, Verdict.PASS)
+    reasons = [plc.pulse(Command.TRIGGER, item=item)[-1].fault_reason for item in range(first, first + 10)]
+    assert reasons == [STALE] * faults + [""] * (10 - faults)
+
+
 @pytest.mark.parametrize(("settings", "checked"), [({}, True), ({"without_job_check": True}, False)])
 def test_job_0_is_checked_like_any_other(settings, checked):
     plc = Plc(**settings)
