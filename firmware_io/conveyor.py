@@ -2,6 +2,7 @@
 
 - The gate lets a part through only if it was granted a pass before its window began, and nothing spoiled it since.
 - Parts that are too close or too long are spoiled, because the gate cannot take one of them without its neighbour.
+  So is whatever blocks the photo-eye at the start, since its nose was not seen.
 - The gate is never energised longer than `gate_max_ms` for one part, whatever the encoder says.
 - Anything at the good-lane sensor that the gate did not let through sets `stop`, and only `reset` clears it.
 """
@@ -100,6 +101,7 @@ class Conveyor:
         self._parts: list[Part] = []
         self._eye = eye or Debounced()
         self._lane = lane or Debounced()
+        self._eye_was_clear = False
         self._clear_at = 0
         self._lost = 0
         self._window_ms = 0
@@ -194,6 +196,8 @@ class Conveyor:
         if changed and eye.level:
             self._admit(eye.count)
             return True
+        if not raw:
+            self._eye_was_clear = True
         if parts and (changed or eye.still_on(raw)):
             part = parts[-1]
             tail = eye.count if changed else count
@@ -210,6 +214,8 @@ class Conveyor:
         self.last_item += 1
         parts = self._parts
         parts.append(Part(self.last_item, nose))
+        if not self._eye_was_clear:
+            self._spoil(parts[-1], wire.UNMEASURED)
         if nose < self._clear_at:
             for part in parts[-2:]:
                 self._spoil(part, wire.CROWDED)

@@ -98,6 +98,17 @@ def test_touching_and_crowded_parts_lose_their_passes():
     assert bench.said("SPOILED") == [(1, wire.TOO_LONG), (2, wire.CROWDED), (3, wire.CROWDED)]
 
 
+def test_what_blocks_the_eye_at_power_up_is_not_let_through():
+    bench = Bench()
+    bench.controller = Controller()
+    bench.say("SETUP", *bench.setup)
+    bench.part()
+    bench.part()
+    bench.run(400)
+    assert bench.said("SPOILED") == [(1, wire.UNMEASURED)]
+    assert bench.open_at == set(range(100 + 285, 100 + 345))
+
+
 def test_a_pass_that_is_second_late_stale_or_from_another_session_opens_nothing():
     bench = Bench()
     bench.part(wire.REJECT)

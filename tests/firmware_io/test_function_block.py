@@ -35,9 +35,11 @@ class Line:
         self.station, self.owed = PlcSettings(type="plc").handshake(boot, BELT, 0), []
         self.status = events.LineStatus(fault_reason="")
 
-    def start_plc(self):
+    def start_plc(self, **inputs):
         self.block = FunctionBlock(SOURCE)
         self.plc = self.block.vars
+        for name, value in inputs.items():
+            setattr(self.plc, name, value)
         self.press("ResetButton")
 
     def press(self, button):
@@ -124,6 +126,15 @@ def test_an_alarm_and_a_full_bin_stop_the_belt(line):
     line.status = replace(line.status, alarms=("too many rejects",), buzzer=True)
     line.run(10)
     assert not line.plc.BeltMayRun and line.plc.Buzzer
+
+
+def test_what_blocks_the_eye_when_the_plc_starts_is_not_let_through(line):
+    line.noses, line.verdicts = [line.mm - 5], [PASS]
+    line.start_plc(Connected=True, Status=line.plc.Status)
+    line.run(100)
+    following = line.feed(PASS)
+    line.run(1200)
+    assert len(line.events(events.Trigger)) == 2 and line.good_lane == following
 
 
 @pytest.mark.parametrize("pitch_mm", [PART_MM, 80])

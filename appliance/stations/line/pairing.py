@@ -169,6 +169,7 @@ class Pairing:
         """Give up on the frames that were heard before this time, and have no item."""
         while self._waiting and self._waiting[0].heard < before:
             stray = self._waiting.pop(0)
+            self._offset_in_doubt |= not stray.examined
             self.remarks.append(
                 f"frame {stray.id} fits no trigger: check the photo-eye, and the trigger wire for noise"
             )
@@ -415,16 +416,14 @@ class Pairing:
         self.memory = replace(self.memory or PairingState(None), delay_s=None)
 
     def _is_usual(self, item: Item, frame: Exposure) -> bool:
-        tolerance = self._tolerance if item.stamped else self._tolerance + (item.latest - item.earliest) / 2
-        return self._holds_usual(
-            frame.earliest - item.latest, frame.latest - item.earliest, min(tolerance, self._window)
-        )
-
-    def _holds_usual(self, least: float, most: float, tolerance: float) -> bool:
-        """The usual delay, as first learnt or as lately seen, lies between these."""
+        """The pair can show the usual delay, as first learnt or as lately seen."""
         if self._learnt is None or self.memory is None or self.memory.delay_s is None:
             return False
-        return any(least - tolerance <= usual <= most + tolerance for usual in (self.memory.delay_s, self._learnt))
+        unstamped_s = 0 if item.stamped else (item.latest - item.earliest) / 2
+        tolerance = min(self._tolerance + unstamped_s, self._window)
+        least = frame.earliest - item.latest - tolerance
+        most = frame.latest - item.earliest + tolerance
+        return any(least <= usual <= most for usual in (self.memory.delay_s, self._learnt))
 
     def _is_usual_at_an_end(self, item: Item, frame: Exposure) -> bool:
         """If a link stalled, its stamps are right. If a clock lost time, its arrivals are."""
@@ -474,13 +473,17 @@ class Pairing:
                 self._watch_delay(before, frame)
 
     def _watch_delay(self, item: Item, frame: Exposure) -> None:
-        """Counts a frame that no stall or slip of a clock can put at the usual time after this trigger or the next."""
-        if self._learnt is None:
+        """Counts a frame that no stall or slip of a clock can put at the usual time after this trigger or the next.
+
+        Only the latest usual delay is taken. With the first as well, no place between two triggers might be left.
+        """
+        usual = self.memory.delay_s if self.memory else None
+        if self._learnt is None or usual is None:
             return
         for other in filter(None, (item, self._items.get(item.count + 1))):
             least = frame.earliest - max(self._camera.unexplained(frame.slip), 0) - other.latest
             most = frame.latest - other.earliest + max(self._output.unexplained(other.slip), 0)
-            if self._holds_usual(least, most, self._tolerance / 2):
+            if least - self._tolerance / 2 <= usual <= most + self._tolerance / 2:
                 return
         self._astray.add(item.count)
         if len(self._astray) >= MAX_ASTRAY:

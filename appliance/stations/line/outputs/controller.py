@@ -63,6 +63,7 @@ CAUSES = {
     wire.CANCELLED: "the controller lost the station's heartbeat or the encoder's count",
     wire.HELD: "the gate was open for longer than gate_max_ms: the belt stood still under it",
     wire.LOST: "it never reached the good-lane sensor: check the gate and the sensor",
+    wire.UNMEASURED: "it was already at the photo-eye when the controller started, so its place and length are unknown",
 }
 UNHEARD = "the controller's triggers did not reach the station: check the serial cable and the controller's power"
 NEW_SESSION = f"the link to the I/O controller failed or was set up again before the gate{MAY_HAVE_PASSED}"
