@@ -239,6 +239,7 @@ def test_unlock_focus_draw_and_capture_in_a_browser(browser, line):
     browser.drag((340, 230), (380, 270))
     browser.wait(lambda: len(line.look()["area"]["mask"]) == 2)
     browser.click("#no-mask")
+    browser.wait(lambda: len(line.look()["area"]["mask"]) == 1)
     browser.wait(lambda: browser.each("#area")[0].count("\n- ") == 1)
     drawn = yaml.safe_load((line.captures / "M6-washer/area.yaml").read_text())
     assert all(np.allclose(drawn[key], AREA[key], atol=1) for key in AREA)

@@ -16,6 +16,8 @@ OLDEST_TRIGGER_S = 60
 SILENT_SHARE = 0.4
 """Of a period. The blocks are to be exchanged four times in one."""
 CATCH_UP_S = 1.0
+TURN_REQUESTS = 3
+"""The most requests that a PLC takes to answer TriggerAck, and so to raise a Trigger that has been waiting."""
 CYCLIC_REQUESTS = 4
 BUSY_REQUESTS = 12
 """More in a row than two parts' handshakes take."""
@@ -44,6 +46,8 @@ class Cadence:
         self._idle = self._prompt = self._silences = 0
         self._resumed = self._busy = -math.inf
         """When the last silence ended, and when it or a trigger after it was last seen."""
+        self._since_busy = self._on = self._last_on = 0
+        """Counts of requests: since `_busy`, and in a row with Trigger on, now and the last time."""
 
     @property
     def lapsed(self) -> bool:
@@ -55,9 +59,13 @@ class Cadence:
         return self.cyclic or self._last - self._last_steady < CATCH_UP_S
 
     def hear(self, now: float, triggered: bool, idle: bool) -> None:
-        """After a silence, a PLC may have several triggers to catch up on, each with a handshake of its own."""
+        """After a silence, a PLC may have several triggers to catch up on, each with a handshake of its own.
+
+        If a handshake takes a whole period, it stays behind for as long as Trigger is off no longer than it was on.
+        """
         silent = now - self._last > self._silence
-        catching_up = self._last - self._busy < self._silence and self._last - self._resumed < CATCH_UP_S
+        soon_after = self._last - self._busy < self._silence and self._last - self._resumed < CATCH_UP_S
+        catching_up = soon_after or self._since_busy <= min(self._last_on, TURN_REQUESTS)
         if not catching_up:
             self.since = self._last
         self.answered = self._last if self.since == -math.inf else self.since
@@ -65,8 +73,12 @@ class Cadence:
             self.interrupted |= now - max(self._last, self._started) > self._silence
             self._resumed = now
             self.first_silence = min(self.first_silence, self._last) if self.steady else math.inf
+        self._since_busy += 1
         if silent or (catching_up and triggered):
             self._busy = now
+            self._since_busy = 0
+        self._on = self._on + 1 if triggered else 0
+        self._last_on = self._on or self._last_on
         self._idle = self._idle + 1 if idle and not silent else 0
         self._silences += silent
         self._prompt = 0 if silent else self._prompt + 1

@@ -110,6 +110,16 @@ def test_a_trigger_without_a_time_may_have_waited_through_a_silence():
     assert (prompt.earliest, prompt.latest) == (1.55, 1.6)
 
 
+@pytest.mark.parametrize(("on", "off", "behind"), [(2, 2, True), (1, 3, False), (10, 10, False)])
+def test_a_plc_whose_handshakes_come_back_to_back_has_not_caught_up_after_a_silence(on, off, behind):
+    plc, scan_s = Plc(), 0.4 / (on + off)
+    for scan in range(10):
+        plc.write(now=scan / 20)
+    levels = ([Command.TRIGGER] * on + [0] * off) * 8
+    *_, last = (event for scan, bits in enumerate(levels) for event in plc.write(bits, now=2 + scan * scan_s))
+    assert (last.earliest == 0.45) == behind
+
+
 def test_an_old_write_faults_and_the_count_goes_on_from_the_newest():
     plc = Plc()
     plc.inspect(1, Verdict.PASS)
