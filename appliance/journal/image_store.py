@@ -23,8 +23,8 @@ from appliance.errors import InputError
 from appliance.journal import schema
 from appliance.journal.audit import masked, storable
 from appliance.journal.auxiliary import AuxiliaryDatabase
-from appliance.journal.reader import EVERYTHING, Search, when, where
 from appliance.journal.schema import pack_findings, to_date, to_json, to_ms, unpack_findings
+from appliance.journal.search import EVERYTHING, Search, when, where
 from appliance.journal.settings import ImageSettings
 from appliance.records import MAIN_CAMERA, Box, Finding, Verdict, of_camera
 

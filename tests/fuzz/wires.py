@@ -20,7 +20,8 @@ from appliance.sim.rig import free_port
 from appliance.stations.kiosk.array import ArraySession, ArraySettings, ScanError
 from appliance.stations.line.belt import BeltSettings
 from appliance.stations.line.logic import AlarmSettings, Inspect, Line, RecordGap, Settle
-from appliance.stations.line.outputs.controller import ControllerSession, ControllerSettings
+from appliance.stations.line.outputs.controller import ControllerSettings
+from appliance.stations.line.outputs.controller_session import ControllerSession
 from appliance.stations.line.outputs.plc import PlcOutput, PlcSettings
 from appliance.vision.cage import metrics
 from appliance.vision.frame_checks import Unusable, check_whole

@@ -12,7 +12,7 @@ import yaml
 from appliance.io.module import Pin
 from appliance.sim.module import SimModule
 from appliance.sim.rig import free_port
-from appliance.stations.line.outputs.controller import ControllerSession
+from appliance.stations.line.outputs.controller_session import ControllerSession
 from appliance.stations.outputs import remembered
 from appliance.stations.table import load_station, template
 from firmware_io import serial_protocol as wire

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from appliance.io import events
 from appliance.records import Verdict
 from appliance.stations.line.belt import BeltSettings
-from appliance.stations.line.outputs.controller import ControllerSession, ControllerSettings
+from appliance.stations.line.outputs.controller import ControllerSettings
+from appliance.stations.line.outputs.controller_session import ControllerSession
 from firmware_io.controller import Controller
 
 BELT = BeltSettings(speed_mm_s=1000, part_mm=40, pitch_mm=85, gate_mm=300, lead_ms=0)
